@@ -1,0 +1,1 @@
+"""Tensors, ops, importers, passes and backends. Knows nothing of trio or OpenCL."""

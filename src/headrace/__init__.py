@@ -1,0 +1,1 @@
+"""Streaming video inference for Python, on any OpenCL device."""

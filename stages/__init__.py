@@ -1,0 +1,1 @@
+"""What flows through a pipeline, and the stages that work on it."""
