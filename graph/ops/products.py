@@ -35,7 +35,7 @@ def _narrowed(sums: Array, like: Array) -> Array:
 
 @attrs.frozen
 class Conv(Op):
-    """Cross-correlation of x [N, C, *spatial] with weights [O, C / groups, *window], plus a bias [O] if given.
+    """Cross-correlation of x [N, C, *spatial] with weights [O, C / groups, *window], plus any bias [O].
 
     An integer x counts from `zero_point`, padding included. `method` and `fast_math` are hints.
     """
@@ -65,8 +65,9 @@ class Conv(Op):
         batch, features, depth = len(x), len(weights), weights.shape[1]
         spatial = self.window.output_shape(x.shape[2:])
         sums = np.zeros((batch, self.groups, features // self.groups, math.prod(spatial)), x.dtype)
+        by_tap = np.moveaxis(weights, (0, 1), (-2, -1))
         for tap, seen in self.window.taps(x, 0):
-            tap_weights = np.ascontiguousarray(weights[..., *tap]).reshape(self.groups, -1, depth)
+            tap_weights = np.ascontiguousarray(by_tap[tap]).reshape(self.groups, -1, depth)
             columns = seen.reshape(batch, self.groups, depth, sums.shape[-1])
             sums += tap_weights * columns if depth == 1 else tap_weights @ columns
         for bias in inputs[2:]:
@@ -79,7 +80,7 @@ class Conv(Op):
 
 @attrs.frozen
 class MatMul(Op):
-    """[..., M, K] times [..., K, N], broadcasting leading axes. An integer left side counts from `zero_point`."""
+    """[..., M, K] times [..., K, N], with broadcasting. Integers on the left count from `zero_point`."""
 
     zero_point: int = 0
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 import numpy as np
@@ -64,4 +65,5 @@ class Window:
                     tap, self.dilations, shape, self.strides, strict=True
                 )
             )
-            yield tap, padded[..., *seen]
+            index: list[Any] = [..., *seen]
+            yield tap, padded[tuple(index)]
