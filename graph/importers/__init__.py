@@ -1,0 +1,116 @@
+"""Reads a model of any supported kind. Each importer is loaded only when a model needs it."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from headrace.errors import ModelError, UsageError
+from headrace.graph.graph import Graph
+from headrace.graph.writer import GraphWriter
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto | Graph"
+InputShapes = Mapping[str, Sequence[int]] | Callable[[str, tuple[int | None, ...]], Sequence[int]]
+
+MAX_FILE_BYTES = 2**31 - 1  # the most that a protocol buffer or a FlatBuffer can address
+
+_LFS_POINTER = b"version https://git-lfs"
+_ONNX_FIRST_FIELD = b"\x08"  # the tag of ir_version
+
+
+def read_model(
+    source: ModelSource, *, input_shapes: InputShapes | None = None, outputs: Sequence[str] | None = None
+) -> Graph:
+    """The graph of an ONNX or TFLite file, a ModelProto or a Graph.
+
+    `input_shapes` fixes dynamic sizes. `outputs` names the tensors to compute, inner ones included.
+    """
+    if isinstance(source, Graph):
+        return _adapt(source, input_shapes, outputs)
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+        if _is_tflite(source):
+            from headrace.graph.importers.tflite import import_tflite
+
+            return import_tflite(source, input_shapes=input_shapes, outputs=outputs)
+
+    from onnx import ModelProto
+
+    from headrace.graph.importers.onnx import import_onnx
+
+    if not isinstance(source, Path | ModelProto):
+        raise UsageError(
+            f"A model cannot be of type {type(source).__name__}. "
+            "Pass the path of an .onnx or .tflite file, an onnx.ModelProto or a Graph."
+        )
+    return import_onnx(source, input_shapes=input_shapes, outputs=outputs)
+
+
+def _is_tflite(path: Path) -> bool:
+    """True for TFLite and false for ONNX. Any other file is refused."""
+    head, suffix = _read_head(path), path.suffix.lower()
+    if head.startswith(_LFS_POINTER):
+        raise ModelError(f"{str(path)!r} is a Git LFS pointer, not a model. Fetch it with `git lfs pull`.")
+    if head[4:8] == b"TFL3":
+        return True
+    if suffix in (".pt", ".pth") and not head.startswith(_ONNX_FIRST_FIELD):
+        raise ModelError(_export_advice(path))
+    if suffix == ".onnx" or head.startswith(_ONNX_FIRST_FIELD):
+        return False
+    raise ModelError(
+        f"{str(path)!r} is neither an ONNX nor a TFLite model. "
+        "If it should be one, it is damaged: download it again. Otherwise export it to ONNX."
+    )
+
+
+def _read_head(path: Path) -> bytes:
+    name = repr(str(path))
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            kind = "a folder" if path.is_dir() else "not a regular file"
+            raise ModelError(f"Model {name} is {kind}. Give the path of an .onnx or .tflite file.")
+        if size == 0:
+            raise ModelError(f"Model file {name} is empty. Download or export it again.")
+        if size > MAX_FILE_BYTES:
+            raise ModelError(
+                f"Model file {name} has {size} bytes, and the limit is {MAX_FILE_BYTES}. "
+                "Save it as ONNX with its weights as external data."
+            )
+        with path.open("rb") as file:
+            return file.read(len(_LFS_POINTER))
+    except (FileNotFoundError, ValueError):  # ValueError: a null character in the path
+        raise ModelError(f"Model file {name} does not exist. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"Cannot read model file {name}: {error.strerror}. Check the path.") from None
+
+
+def _export_advice(path: Path) -> str:
+    command = shlex.join(["yolo", "export", f"model={path}", "format=onnx"])
+    call = f"torch.onnx.export(model.eval(), (example_input,), {str(path.with_suffix('.onnx'))!r})"
+    return (
+        f"{str(path)!r} is a PyTorch file, which only PyTorch can read. Export it to ONNX first.\n"
+        f"  For an Ultralytics model:  {command}\n"
+        f"  For any other, in Python:  {call}"
+    )
+
+
+def _adapt(graph: Graph, input_shapes: InputShapes | None, outputs: Sequence[str] | None) -> Graph:
+    shapes = {tensor.name: tensor.shape for tensor in graph.inputs}
+    for name, shape in input_shapes.items() if isinstance(input_shapes, Mapping) else ():
+        if shapes.get(name) != tuple(shape):
+            raise UsageError(
+                f"input_shapes gives {name!r} the shape {list(shape)}, but the graph's inputs are fixed at "
+                f"{shapes}. Build the graph with the shapes that you need."
+            )
+    if outputs is None:
+        return graph
+    tensors = {tensor.name: tensor for tensor in (*graph.inputs, *graph.producers)} | dict(graph.outputs)
+    if unknown := [name for name in outputs if name not in tensors]:
+        raise UsageError(f"The graph has no tensor named {unknown[0]!r}. `headrace inspect` lists the names.")
+    chosen = {name: tensors[name] for name in (*outputs, *graph.states.values())}
+    return GraphWriter.extending(graph).finish(chosen, metadata=graph.metadata, states=graph.states)
