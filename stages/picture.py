@@ -1,42 +1,14 @@
 """A decoded picture, described well enough for one kernel to read any pixel format."""
 
-from typing import Literal, Self
+from typing import Self
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-ColourSpace = Literal["rgb", "grey", "bt601", "bt709", "bt2020"]
+from headrace.stages.layout import ColourSpace, Component, PictureLayout
 
-
-@attrs.frozen
-class Component:
-    """Where the samples of one colour component lie in a picture's bytes."""
-
-    offset: int
-    row_stride: int
-    sample_stride: int
-    shift_x: int = 0  # log2 of the subsampling
-    shift_y: int = 0
-
-
-@attrs.frozen
-class PictureLayout:
-    """The stored size and pixel format of a picture."""
-
-    width: int
-    height: int
-    components: tuple[Component, Component, Component]  # Y, U, V or R, G, B; grey repeats Y
-    colour_space: ColourSpace
-    full_range: bool
-    bits: int = 8  # deeper samples are the low bits of little-endian 16-bit words
-    quarter_turns: int = 0  # counter-clockwise turns that make the picture upright, as np.rot90
-    mirrored: bool = False  # flipped left to right, after the turns
-
-    @property
-    def upright_size(self) -> tuple[int, int]:
-        """Width and height as a viewer sees the picture."""
-        return (self.height, self.width) if self.quarter_turns % 2 else (self.width, self.height)
+__all__ = ["ColourSpace", "Component", "Picture", "PictureLayout"]
 
 
 @attrs.frozen(eq=False)
@@ -45,6 +17,10 @@ class Picture:
 
     data: NDArray[np.uint8]  # one-dimensional and contiguous
     layout: PictureLayout
+    # The long-lived, page-aligned shared memory that `data` is a slice of, starting at byte `offset`.
+    # It is one object for as long as the memory is mapped, so a device can pin it once.
+    mapping: NDArray[np.uint8] | None = attrs.field(default=None, repr=False)
+    offset: int = 0
 
     @classmethod
     def from_rgb(cls, rgb: NDArray[np.uint8]) -> Self:

@@ -1,0 +1,39 @@
+"""How a picture's bytes are laid out. Decode workers import this, so it needs no NumPy."""
+
+from typing import Literal
+
+import attrs
+
+MAX_SIDE = 8192
+
+ColourSpace = Literal["rgb", "grey", "bt601", "bt709", "bt2020"]
+
+
+@attrs.frozen
+class Component:
+    """Where the samples of one colour component lie in a picture's bytes."""
+
+    offset: int
+    row_stride: int
+    sample_stride: int
+    shift_x: int = 0  # log2 of the subsampling
+    shift_y: int = 0
+
+
+@attrs.frozen
+class PictureLayout:
+    """The stored size and pixel format of a picture."""
+
+    width: int
+    height: int
+    components: tuple[Component, Component, Component]  # Y, U, V or R, G, B; grey repeats Y
+    colour_space: ColourSpace
+    full_range: bool
+    bits: int = 8  # deeper samples are the low bits of little-endian 16-bit words
+    quarter_turns: int = 0  # counter-clockwise turns that make the picture upright, as np.rot90
+    mirrored: bool = False  # flipped left to right, after the turns
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """Width and height as a viewer sees the picture."""
+        return (self.height, self.width) if self.quarter_turns % 2 else (self.width, self.height)
