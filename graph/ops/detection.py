@@ -15,7 +15,7 @@ MAX_SAMPLING_RATIO = 64
 
 @attrs.frozen
 class NonMaxSuppression(Op):
-    """Greedy suppression for each row of scores [B, C, N], of boxes [B, C or 1, N, 4] as (low, low, high, high).
+    """Greedy suppression by scores [B, C, N] of boxes [B, C or 1, N, 4]: a low corner, then a high one.
 
     A box needs a score above `score_threshold`, and is dropped if its IoU with a kept box is above
     `iou_threshold`. After each kept box, a threshold that is above 0.5 is multiplied by `eta`.
