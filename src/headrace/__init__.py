@@ -1,1 +1,75 @@
 """Streaming video inference for Python, on any OpenCL device."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from headrace.errors import DeviceError, HeadraceError, ModelError, PipelineError, SourceError, UsageError
+
+if TYPE_CHECKING:
+    from headrace.engine import Engine
+    from headrace.graph.graph import Graph
+    from headrace.loading import load
+    from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
+    from headrace.stages.heads.custom import Candidates, HeadContext
+    from headrace.stages.model import Model
+    from headrace.stages.results import Classification, Detection, Result, Segmentation
+    from headrace.stages.video import Source
+    from headrace.streaming import BlockingPipeline, Pipeline, open_pipeline, stream
+
+__all__ = [
+    "BlockingPipeline",
+    "Candidates",
+    "Classification",
+    "Detection",
+    "DeviceError",
+    "Engine",
+    "Frame",
+    "Graph",
+    "HeadContext",
+    "HeadraceError",
+    "Model",
+    "ModelError",
+    "Pipeline",
+    "PipelineError",
+    "Result",
+    "Segmentation",
+    "Source",
+    "SourceError",
+    "Stage",
+    "StageStatistics",
+    "Statistics",
+    "StreamEvent",
+    "StreamStatistics",
+    "UsageError",
+    "load",
+    "open_pipeline",
+    "stream",
+]
+
+# Each module is imported at first use: decode workers import this package and need none of them.
+_NAMES_BY_MODULE = {
+    "engine": ["Engine"],
+    "graph.graph": ["Graph"],
+    "loading": ["load"],
+    "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
+    "stages.heads.custom": ["Candidates", "HeadContext"],
+    "stages.model": ["Model"],
+    "stages.results": ["Classification", "Detection", "Result", "Segmentation"],
+    "stages.video": ["Source"],
+    "streaming": ["BlockingPipeline", "Pipeline", "open_pipeline", "stream"],
+}
+
+if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

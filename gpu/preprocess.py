@@ -1,0 +1,112 @@
+"""Brings pictures to the device and turns them into a model's input, without waiting for the device."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from headrace.gpu.devices import Device
+from headrace.gpu.programs import build_program, render
+from headrace.gpu.sampling import Sampling, Target
+from headrace.gpu.staging import BLOCK_BYTES, StagingArea, block_offsets
+
+Row = tuple[NDArray[np.uint8], Sampling]
+Enqueued = tuple[cl.Event, list[Any]]  # the last command, and what must stay alive until it has finished
+
+_C_TYPES = {"float32": "float", "float16": "half", "uint8": "uchar", "int8": "char"}
+
+
+class Preprocessor:
+    """Fills `destinations[slot]` with one row for each picture, on a queue of its own.
+
+    A CPU device reads the pictures where they lie. For any other, a batch is gathered in pinned memory
+    and costs one upload and one launch. `staged` overrides that choice, and the kernel's shape with it.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        target: Target,
+        destinations: Sequence[cl.Buffer],
+        *,
+        staged: bool | None = None,
+        profile: bool = False,
+    ) -> None:
+        staged = not device.cl_device.type & cl.device_type.CPU if staged is None else staged
+        lanes, lines = (1, 4) if staged else (16, 16)
+        source = render(
+            "preprocess.cl",
+            type=_C_TYPES[target.dtype.name],
+            channels=target.channels,
+            channels_last=target.channels_last,
+            lanes=lanes,
+            lines=lines,
+            block_bytes=BLOCK_BYTES,
+        )
+        self.queue = device.new_queue(profile=profile)
+        self._context = device.context
+        self._destinations = destinations
+        self._areas = [StagingArea(device) for _ in destinations] if staged else []
+        self._kernel = cl.Kernel(build_program(device, source), "preprocess")
+        for index, value in enumerate([0, target.width, target.height], start=3):
+            self._kernel.set_arg(index, np.int32(value))
+        largest = self._kernel.get_work_group_info(
+            cl.kernel_work_group_info.WORK_GROUP_SIZE, device.cl_device
+        )
+        self._group = (min(32, largest), max(1, min(4, largest // 32)), 1) if staged else (1, 1, 1)
+        self._grid = tuple(
+            -(-size // (tile * group)) * group
+            for size, tile, group in zip(
+                (target.width, target.height), (lanes, lines), self._group, strict=False
+            )
+        )
+
+    def enqueue(self, slot: int, rows: Sequence[Row]) -> Enqueued:
+        """Start the work. The slot's earlier batch must have finished."""
+        self._kernel.set_arg(2, self._destinations[slot])
+        enqueued = self._from_staging(self._areas[slot], rows) if self._areas else self._in_place(rows)
+        self.queue.flush()
+        return enqueued
+
+    def _from_staging(self, area: StagingArea, rows: Sequence[Row]) -> Enqueued:
+        # Crops of one frame share its bytes. The table of rows travels in front of the pictures.
+        pictures = {id(data): data for data, _ in rows}
+        table_bytes = len(rows) * (4 + len(rows[0][1].packed))
+        offsets = block_offsets([table_bytes, *(data.size for data in pictures.values())])
+        blocks = {key: offset // BLOCK_BYTES for key, offset in zip(pictures, offsets[1:], strict=False)}
+        table = np.frombuffer(_table(rows, [blocks[id(data)] for data, _ in rows]), np.uint8)
+        buffer, upload = area.upload(self.queue, [table, *pictures.values()], offsets)
+        self._kernel.set_arg(0, buffer)
+        self._kernel.set_arg(1, buffer)
+        return self._launch(len(rows)), [upload]
+
+    def _in_place(self, rows: Sequence[Row]) -> Enqueued:
+        flags = cl.mem_flags
+        table = cl.Buffer(
+            self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=_table(rows, [0] * len(rows))
+        )
+        self._kernel.set_arg(1, table)
+        views: dict[int, cl.Buffer] = {}
+        for index, (data, _) in enumerate(rows):
+            if id(data) not in views:
+                views[id(data)] = cl.Buffer(self._context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=data)
+            self._kernel.set_arg(0, views[id(data)])
+            self._kernel.set_arg(3, np.int32(index))
+            event = self._launch(1)
+        return event, [table, *views.values()]
+
+    def _launch(self, rows: int) -> cl.Event:
+        return cl.enqueue_nd_range_kernel(self.queue, self._kernel, (*self._grid, rows), self._group)
+
+
+def _table(rows: Sequence[Row], blocks: Sequence[int]) -> bytes:
+    """The kernel's array of struct Row."""
+    return b"".join(
+        [
+            struct.pack("=I", block) + sampling.packed
+            for (_, sampling), block in zip(rows, blocks, strict=True)
+        ]
+    )

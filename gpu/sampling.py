@@ -1,0 +1,76 @@
+"""How to read a picture's bytes into one row of a model's input: the preprocessing kernel's job sheet."""
+
+import functools
+import struct
+from typing import Any
+
+import attrs
+import numpy as np
+
+Triple = tuple[int, int, int]
+
+
+@attrs.frozen
+class Target:
+    """One row of a model's input."""
+
+    width: int
+    height: int
+    channels: int  # 1 or 3
+    channels_last: bool
+    dtype: np.dtype[Any]  # integers are rounded and saturate
+
+
+@attrs.frozen
+class Axis:
+    """One axis of the input, and the axis of the stored picture that runs along it.
+
+    Input pixel i, from `begin` up to `end`, shows stored position origin + i * step, held between
+    `low` and `high`. Subsampled components repeat their samples, as FFmpeg's default conversion does.
+    """
+
+    begin: int
+    end: int
+    origin: float
+    step: float
+    low: int
+    high: int
+    strides: Triple  # bytes from sample to sample, for each component
+    shifts: Triple  # log2 of the subsampling
+    counts: Triple  # samples
+
+    def pack(self) -> bytes:
+        floats = self.origin, self.step, self.low, self.high
+        return struct.pack(
+            "=2i4f9i", self.begin, self.end, *floats, *self.strides, *self.shifts, *self.counts
+        )
+
+
+@attrs.frozen
+class Sampling:
+    """Channel c is clamp(colour[c] . (three samples, 1), 0, 255), or pad[c], times gain[c] plus bias[c]."""
+
+    x: Axis
+    y: Axis
+    offsets: Triple
+    sample_bytes: int  # 1, or 2 for little-endian words
+    colour: tuple[tuple[float, ...], ...]  # 3 x 4
+    pad: tuple[float, ...]
+    gain: tuple[float, ...]
+    bias: tuple[float, ...]
+
+    @functools.cached_property
+    def extent(self) -> int:
+        """How many bytes the picture must have."""
+        return self.sample_bytes + max(
+            offset + sum(axis.strides[i] * (axis.counts[i] - 1) for axis in (self.x, self.y))
+            for i, offset in enumerate(self.offsets)
+        )
+
+    @functools.cached_property
+    def packed(self) -> bytes:
+        """The kernel's struct Sampling."""
+        floats = [*np.ravel(self.colour), *self.pad, *self.gain, *self.bias]
+        return (
+            self.x.pack() + self.y.pack() + struct.pack("=4i21f", *self.offsets, self.sample_bytes, *floats)
+        )

@@ -1,0 +1,72 @@
+"""Uploads through pinned memory. From pageable memory a driver copies slowly and may wait for the device."""
+
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from headrace.errors import DeviceError
+from headrace.gpu.devices import Device
+
+BLOCK_BYTES = 256
+_COPY_THREADS = min(4, os.cpu_count() or 1)  # one thread moves less than the decoders of a big machine make
+_BYTES_WORTH_A_THREAD = 2**21
+
+Bytes = NDArray[np.uint8]
+
+
+def block_offsets(sizes: Sequence[int]) -> list[int]:
+    """Where pieces of those sizes start when each begins a new block, and then where the last one ends."""
+    return [0, *itertools.accumulate(-(-size // BLOCK_BYTES) * BLOCK_BYTES for size in sizes)]
+
+
+class StagingArea:
+    """Pinned host memory and its twin on the device, which grow to hold the largest batch so far."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._mapping_queue = device.new_queue()  # idle, so that mapping never waits behind other work
+        self._allocate(BLOCK_BYTES)
+
+    def upload(
+        self, queue: cl.CommandQueue, pieces: Sequence[Bytes], offsets: Sequence[int]
+    ) -> tuple[cl.Buffer, cl.Event]:
+        """Gather the pieces at their `block_offsets` and start one transfer. The last one must be over."""
+        total = offsets[-1]
+        if total > self._host.size:
+            self._allocate(total)
+        placed = list(zip(offsets, pieces, strict=False))
+        shares = max(1, min(_COPY_THREADS, len(pieces) - 1, total // _BYTES_WORTH_A_THREAD))
+        helpers = [_copiers().submit(self._gather, placed[share::shares]) for share in range(1, shares)]
+        self._gather(placed[::shares])
+        for helper in helpers:
+            helper.result()
+        return self._buffer, cl.enqueue_copy(queue, self._buffer, self._host[:total], is_blocking=False)
+
+    def _gather(self, placed: Sequence[tuple[int, Bytes]]) -> None:
+        for offset, piece in placed:
+            self._host[offset : offset + piece.size] = piece
+
+    def _allocate(self, needed: int) -> None:
+        context, limit = self._device.context, self._device.cl_device.max_mem_alloc_size
+        if needed > limit:
+            raise DeviceError(
+                f"A batch of pictures takes {needed} bytes, and {self._device.name} allows {limit} "
+                "in one buffer. Use a smaller batch."
+            )
+        size = min(1 << (needed - 1).bit_length(), limit)  # pinning is slow, so it should be rare
+        self._buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY, size)
+        pinned = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, size)
+        self._host: Bytes = cl.enqueue_map_buffer(
+            self._mapping_queue, pinned, cl.map_flags.WRITE, 0, (size,), np.uint8
+        )[0]
+
+
+@functools.cache
+def _copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_COPY_THREADS, thread_name_prefix="headrace-copy")

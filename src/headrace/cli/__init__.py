@@ -1,0 +1,46 @@
+"""The `headrace` command."""
+
+import importlib
+from typing import Any
+
+import click
+
+from headrace.cli import status
+from headrace.errors import HeadraceError, PipelineError, SourceError
+
+_COMMANDS = ("run", "demo", "devices", "inspect", "bench")
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is needed, and turns errors into a message and a status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with status.Interrupts() as ctx.obj:
+                return super().invoke(ctx)
+        except HeadraceError as error:
+            status.report(error)
+            ctx.exit(status.FAILED if isinstance(error, PipelineError | SourceError) else status.UNUSABLE)
+        except KeyboardInterrupt:
+            ctx.exit(status.INTERRUPTED)
+        except BrokenPipeError:
+            status.silence_standard_output()
+            ctx.exit(status.READER_GONE)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="headrace", prog_name="headrace")
+def main() -> None:
+    """Run neural networks over video streams, on any OpenCL device."""
+    status.log_to_standard_error()

@@ -1,0 +1,102 @@
+"""Options that several commands share. Each group reaches the command as one dict."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in text.split(",") if word.strip())
+
+
+def _numbers(text: str) -> tuple[float, ...] | float:
+    try:
+        numbers = tuple(map(float, _words(text)))
+    except ValueError:
+        raise ValueError(f"{text!r} is not one number, or three with commas between them.") from None
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _size(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.lower().split("x")))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a size. Write 640 or 640x384.") from None
+
+
+def _group(parameter: str, options: Mapping[str, Mapping[str, Any]]) -> Decorator:
+    """The command gets the options that were given, by their Python names, as its argument `parameter`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def gather(*arguments: Any, **values: Any) -> Any:
+            given = {name: value for name in options if (value := values.pop(name)) is not None}
+            return command(*arguments, **values, **{parameter: given})
+
+        decorated: Callable[..., Any] = gather
+        for name, settings in reversed(list(options.items())):
+            decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
+        return decorated
+
+    return decorate
+
+
+def _option(metavar: str, type: Any, help: str) -> dict[str, Any]:
+    return {"metavar": metavar, "type": type, "help": help}
+
+
+# Arguments for `headrace.load`.
+model_options = _group(
+    "model_settings",
+    {
+        "preset": _option(
+            "NAME", str, "How to feed and read the model: imagenet, yolo, yolox, ssd, detr, segment or raw."
+        ),
+        "labels": _option("FILE", str, "Class names, one on each line."),
+        "score": _option("S", float, "The lowest score to report."),
+        "iou": _option("IOU", float, "Of two boxes of one class that overlap by more, keep the better."),
+        "max_detections": _option("N", int, "The most boxes, or classes, to report for a frame."),
+        "classes": _option("A,B", _words, "Report only these classes, by name or id."),
+        "size": _option("WxH", _size, "The input's size, for a model that leaves it open."),
+        "channels": _option("ORDER", str, "rgb, bgr or grey."),
+        "mean": _option("M[,M,M]", _numbers, "Subtracted from pixels, which run from 0 to 255."),
+        "std": _option("S[,S,S]", _numbers, "Divides pixels, after --mean."),
+        "fit": _option("FIT", str, "stretch, letterbox or crop."),
+        "align": _option("WHERE", str, "center or top-left."),
+        "pad": _option("P[,P,P]", _numbers, "The letterbox's level, from 0 to 255."),
+        "outputs": _option("A,B", _words, "Report these tensors, inner ones included, unread."),
+    },
+)
+
+# Arguments for `headrace.stream`, `headrace.Engine` and ExecutionSettings.
+execution_options = _group(
+    "execution_settings",
+    {
+        "backends": _option("A,B", _words, "Backends in order of preference.  [default: opencl]"),
+        "device": _option("D", str, "An index or a name from `headrace devices`.  [default: the best]"),
+        "precision": _option("P", str, "fp32, fp16, or auto: fp16 on a GPU.  [default: auto]"),
+        "batch": _option("N", int, "The most frames to run at once."),
+        "stages": _option("N", int, "How many subgraphs to cut the model into.  [default: 1]"),
+    },
+)
+
+
+def as_source(text: str) -> str | int:
+    """A SOURCE argument. A bare number is a camera."""
+    return int(text) if text.isascii() and text.isdecimal() and len(text) <= 3 else text
+
+
+def announce_device(execution_settings: Mapping[str, Any]) -> None:
+    """Choose the device before anything slow, so that it fails early or is named in the first log line."""
+    backends = execution_settings.get("backends", ("opencl",))
+    if "opencl" in backends:
+        from headrace.gpu.devices import select_device
+
+        select_device(execution_settings.get("device"))
+    else:
+        logging.getLogger(__name__).info("device name=host backends=%s", ",".join(backends))

@@ -1,0 +1,86 @@
+"""Where `run` writes: whole lines only, and never over anything that it should keep."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from headrace.errors import PipelineError, UsageError
+
+_RESULT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt")
+
+
+class LineOutput:
+    """A file, or standard output. A file's earlier content stays until `start` or the first line."""
+
+    def __init__(self, path: Path | None, inputs: Iterable[Path]) -> None:
+        self._path = path
+        self._name = "standard output" if path is None else str(path)
+        self._started = path is None
+        self._created = path is not None and not os.path.lexists(path)
+        try:
+            self._descriptor = (
+                sys.stdout.fileno() if path is None else os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+            )
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write {self._name}: {error.strerror}. Give -o a file in a folder you can write to."
+            ) from None
+        self._status = os.fstat(self._descriptor)
+        self._is_file = stat.S_ISREG(self._status.st_mode)
+        if clash := next((each for each in inputs if self._is_file and self._overwrites(each)), None):
+            self.close()
+            raise UsageError(
+                f"Writing to {self._name} would overwrite the input {clash}. Choose another output."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def is_terminal(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    def start(self) -> None:
+        if not self._started and self._is_file:
+            os.ftruncate(self._descriptor, 0)
+        self._started = True
+
+    def write(self, line: str) -> None:
+        self.start()
+        data, written = f"{line}\n".encode(), 0
+        try:
+            while written < len(data):
+                written += os.write(self._descriptor, data[written:])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            if self._is_file and written:
+                with contextlib.suppress(OSError):
+                    os.ftruncate(self._descriptor, os.lseek(self._descriptor, -written, os.SEEK_CUR))
+            raise PipelineError(
+                f"Cannot write {self._name}: {error.strerror}. The lines so far are whole. "
+                "Make room, or write somewhere else with -o."
+            ) from None
+
+    def close(self) -> None:
+        if self._path is not None:
+            os.close(self._descriptor)
+            if self._created and not self._started:
+                self._path.unlink(missing_ok=True)
+
+    def _overwrites(self, source: Path) -> bool:
+        """By identity, so that links and other spellings of a path count."""
+        try:
+            if source.is_dir() and self._path is not None:  # a folder of pictures
+                is_picture = not self._created and self._path.suffix.lower() not in _RESULT_SUFFIXES
+                return is_picture and source.samefile(self._path.resolve().parent)
+            return os.path.samestat(source.stat(), self._status)
+        except (OSError, ValueError):
+            return False

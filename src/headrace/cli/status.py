@@ -1,0 +1,78 @@
+"""How a command reports and ends: logs, errors, signals and exit statuses."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Self
+
+FAILED = 1
+UNUSABLE = 2
+INTERRUPTED = 130
+READER_GONE = 141  # as a shell shows death by SIGPIPE
+
+_GRACE_SECONDS = 0.5
+
+
+def report(error: object) -> None:
+    print(f"Error: {error}", file=sys.stderr)
+
+
+class _StandardError(logging.Handler):
+    """Looks up the stream for each record, since a progress bar replaces it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.title()}: "
+        with contextlib.suppress(OSError):
+            sys.stderr.write(f"{prefix}{self.format(record)}\n")
+
+
+def log_to_standard_error() -> None:
+    logger = logging.getLogger("headrace")
+    logger.handlers = [_StandardError()]
+    logger.setLevel(logging.INFO)
+
+
+def silence_standard_output() -> None:
+    """Keep Python's last flush from complaining about a pipe that is known to be closed."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class Interrupts:
+    """Inside it, SIGTERM acts as Ctrl-C does, and both can be held off briefly."""
+
+    def __init__(self) -> None:
+        self._holding = False
+        self._grace: threading.Timer | None = None
+
+    def __enter__(self) -> Self:
+        self._earlier = {
+            each: signal.signal(each, self._on_signal) for each in (signal.SIGINT, signal.SIGTERM)
+        }
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def held_off(self) -> Iterator[None]:
+        """Let the block finish first, unless it is stuck, as a write to a stalled reader can be."""
+        self._holding = True
+        try:
+            yield
+        finally:
+            self._holding = False
+            if self._grace is not None:
+                self._grace.cancel()
+        if self._grace is not None:
+            raise KeyboardInterrupt
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if not self._holding or self._grace is not None:
+            raise KeyboardInterrupt
+        self._grace = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), number))
+        self._grace.start()

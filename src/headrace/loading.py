@@ -1,0 +1,162 @@
+"""`load`: from a file, a name or a graph to a model that knows how to be fed and read."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import attrs
+
+from headrace.errors import ModelError, UsageError
+from headrace.graph.graph import Graph
+from headrace.graph.importers import ModelSource, read_model
+from headrace.stages.feed import Channels, picture_axes, picture_input
+from headrace.stages.heads.custom import HeadFunction, raw_head, user_head
+from headrace.stages.heads.head import Head, Reading
+from headrace.stages.labels import LabelSource, choose_classes, read_labels
+from headrace.stages.model import Model
+from headrace.stages.overrides import Overrides
+from headrace.stages.presets import advice, find_preset, make_head, stated_labels, stated_preset, stated_size
+from headrace.stages.transform import Align, Fit, Size
+
+_TRIAL_SIZE = (640, 640)  # lets a model with open sizes be read far enough to see its metadata
+
+
+def load(
+    source: ModelSource,
+    preset: str | None = None,
+    *,
+    head: HeadFunction | None = None,
+    labels: LabelSource | None = None,
+    size: int | Sequence[int] | None = None,
+    channels: Channels | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    fit: Fit | None = None,
+    align: Align | None = None,
+    pad: float | Sequence[float] | None = None,
+    score: float | None = None,
+    iou: float | None = None,
+    max_detections: int | None = None,
+    classes: Iterable[str | int] | str | None = None,
+    outputs: Sequence[str] | str | None = None,
+) -> Model:
+    """Read a model from a path, a zoo name, `hf://owner/repo/file`, a ModelProto or a Graph.
+
+    `preset` says how to feed and read it, and every other argument overrides one part of that. `size` is
+    (width, height). The input is (pixel - mean) / std, with pixels and `pad` from 0 to 255. With `head` or
+    `outputs`, the preset only feeds the model.
+
+    This blocks while it downloads and parses. In an async program, call it in a thread or before the loop.
+    """
+    overrides = Overrides.checked(
+        size=size,
+        channels=channels,
+        mean=mean,
+        std=std,
+        fit=fit,
+        align=align,
+        pad=pad,
+        score=score,
+        iou=iou,
+        max_detections=max_detections,
+    )
+    if head is not None and not callable(head):
+        raise UsageError(f"head cannot be {head!r}. Give a function (outputs, context), or use preset=.")
+    names = None if labels is None else read_labels(labels)
+    first_size = overrides.size or (None if preset is None else find_preset(preset, {}).size)
+    name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
+    reader = _Reader(_fetched(source, overrides.size), _output_names(outputs))
+    network = reader.read(first_size or _TRIAL_SIZE)
+
+    user_reads = head is not None or outputs is not None
+    preset = preset or stated_preset(network.metadata) or ("raw" if user_reads else None)
+    if preset is None:
+        target = picture_input(network)[1]
+        raise UsageError(
+            "The model does not say how to feed and read it, so name a preset (preset= or --preset). "
+            + advice(network, (target.width, target.height))
+        )
+    chosen = find_preset(preset, network.metadata)
+    if reader.open_input is not None and overrides.size is None:
+        final_size = stated_size(network.metadata) or chosen.size
+        if final_size is None:
+            raise UsageError(
+                f"{reader.open_input} leaves its size open. Give size=(width, height), or --size."
+            )
+        if final_size != (first_size or _TRIAL_SIZE):
+            network = reader.read(final_size)
+
+    feed = overrides.feed(chosen, network)
+    names = names or stated_labels(network.metadata)
+    reading = Reading(
+        feed.size, choose_classes(names, classes), overrides.score, overrides.iou, overrides.max_detections
+    )
+    built: Head
+    if head is not None:
+        built = user_head(network, reading, head)
+    else:
+        built = raw_head(network, reading) if user_reads else make_head(chosen, network, reading)
+    return Model(name, chosen.name, network, feed, built, names)
+
+
+def _fetched(source: ModelSource, size: Size | None) -> ModelSource:
+    """A zoo name as its graph, and an hf:// address as its local copy. A file of the same name wins."""
+    if not isinstance(source, str):
+        return source
+    is_address = source.startswith("hf://")
+    if not is_address and (Path(source).suffix or Path(source).name != source or os.path.isfile(source)):  # noqa: PTH113
+        return source
+    from headrace import zoo  # with the builder behind it, it is slow to import
+
+    if is_address:
+        return zoo.download(source)
+    if source not in zoo.NAMES:
+        raise ModelError(
+            f"{source!r} is neither a model file nor a name in the zoo ({', '.join(zoo.NAMES)}). "
+            "Give one of those, the path of an .onnx or .tflite file, or hf://owner/repo/file."
+        )
+    entry = zoo.build(source, size)
+    return attrs.evolve(entry.graph, metadata={"preset": entry.preset, "labels": "\n".join(entry.labels)})
+
+
+def _output_names(outputs: Sequence[str] | str | None) -> Sequence[str] | None:
+    names = [outputs] if isinstance(outputs, str) else outputs
+    if names is not None and not (
+        isinstance(names, Sequence) and names and all(isinstance(each, str) for each in names)
+    ):
+        raise UsageError(
+            f"outputs cannot be {outputs!r}. Give a list of tensor names; `headrace inspect` shows them."
+        )
+    return names
+
+
+class _Reader:
+    """Reads a model's network, filling in the sizes that its input leaves open."""
+
+    def __init__(self, source: ModelSource, outputs: Sequence[str] | None) -> None:
+        self.open_input: str | None = None  # describes the input, once a size had to be filled in
+        self._source = source
+        self._outputs = outputs
+
+    def read(self, size: Size) -> Graph:
+        return read_model(
+            self._source, input_shapes=lambda *declared: self._shape(*declared, size), outputs=self._outputs
+        )
+
+    def _shape(self, name: str, declared: tuple[int | None, ...], size: Size) -> list[int]:
+        shape = list(declared)
+        if len(shape) == 4 and shape[1] is None and shape[3] not in (1, 3):
+            shape[1] = 3  # some exporters leave even the channels open
+        described = f"The input {name!r} {['?' if side is None else side for side in declared]}".replace(
+            "'?'", "?"
+        )
+        axes = picture_axes(tuple(shape))
+        if axes is None and None in shape[1:]:
+            raise ModelError(
+                f"{described} is not a picture and leaves its size open. Run such a model through "
+                "headrace.Engine, with input_shapes."
+            )
+        for axis, side in zip(axes[1:] if axes else (), reversed(size), strict=False):
+            if shape[axis] is None:
+                shape[axis], self.open_input = side, described
+        return [1 if side is None else side for side in shape]

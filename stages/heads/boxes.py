@@ -1,0 +1,119 @@
+"""What all detectors share: candidates are chosen on the device, then suppressed and mapped on the host."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import attrs
+import numpy as np
+
+from headrace.graph.graph import Graph
+from headrace.graph.layers.rearrange import sliced
+from headrace.graph.ops.candidates import BestClass
+from headrace.graph.tensor import Array, Tensor
+from headrace.stages.heads.head import SCORE_DECIMALS, HeadWriter, Reading, selected_rows
+from headrace.stages.labels import Classes
+from headrace.stages.results import Detection, Findings
+from headrace.stages.transform import Transform
+
+PIXEL_DECIMALS = 2
+_DEFAULT_MAX_DETECTIONS = 300
+_CANDIDATES_PER_DETECTION = 10  # about as many cells as see one object
+_LEAST_CAPACITY = 1024
+
+Row = Sequence[float]  # score, class id, x1, y1, x2, y2 in input pixels
+
+
+@attrs.frozen
+class BoxFilter:
+    classes: Classes
+    score: float
+    iou: float | None  # None where the model leaves no duplicates
+    max_detections: int
+
+    @classmethod
+    def of(cls, reading: Reading, *, score: float, iou: float | None) -> Self:
+        """The user's settings, with these defaults."""
+        return cls(
+            reading.classes,
+            score if reading.score is None else reading.score,
+            iou if reading.iou is None else reading.iou,
+            reading.max_detections or _DEFAULT_MAX_DETECTIONS,
+        )
+
+    @property
+    def capacity(self) -> int:
+        """How many of the best candidates take part in suppression."""
+        return max(_LEAST_CAPACITY, _CANDIDATES_PER_DETECTION * self.max_detections)
+
+    def detections(
+        self, rows: Sequence[Row], transform: Transform, keypoints: Array | None = None
+    ) -> tuple[Detection, ...]:
+        """From candidates above the threshold, best first. `keypoints` are in frame pixels already."""
+        (scale_x, scale_y), (offset_x, offset_y) = transform.scale, transform.offset
+        left, top, right, bottom = transform.region
+        kept_classes = self.classes.kept
+        found: list[Detection] = []
+        for index in range(len(rows)) if self.iou is None else _survivors(rows, self.iou):
+            score, class_id, x1, y1, x2, y2 = rows[index]
+            x1, y1 = max(x1 * scale_x + offset_x, left), max(y1 * scale_y + offset_y, top)
+            x2, y2 = min(x2 * scale_x + offset_x, right), min(y2 * scale_y + offset_y, bottom)
+            # A box with NaN, or one that lies in the padding, has no area.
+            if x1 < x2 and y1 < y2 and (kept_classes is None or class_id in kept_classes):
+                box = [round(value, PIXEL_DECIMALS) for value in (x1, y1, x2, y2)]
+                points = () if keypoints is None else keypoints[index].tolist()
+                label = self.classes.label(int(class_id))
+                found.append(
+                    Detection(label, int(class_id), round(score, SCORE_DECIMALS), box, keypoints=points)
+                )
+                if len(found) == self.max_detections:
+                    break
+        return tuple(found)
+
+
+def _survivors(rows: Sequence[Row], iou: float) -> Iterator[int]:
+    """Greedy suppression within each class. For a frame's few dozen boxes, Python beats calls into NumPy."""
+    winners: dict[float, list[tuple[float, float, float, float, float]]] = {}
+    for index, (_, class_id, x1, y1, x2, y2) in enumerate(rows):
+        area = (x2 - x1) * (y2 - y1)
+        rivals = winners.setdefault(class_id, [])
+        for left, top, right, bottom, rival_area in rivals:
+            if left < x2 and x1 < right and top < y2 and y1 < bottom:
+                width = (x2 if x2 < right else right) - (x1 if x1 > left else left)
+                shared = width * ((y2 if y2 < bottom else bottom) - (y1 if y1 > top else top))
+                if shared > iou * (area + rival_area - shared):
+                    break
+        else:
+            if x1 < x2 and y1 < y2:
+                rivals.append((x1, y1, x2, y2, area))
+                yield index
+
+
+@attrs.frozen
+class Detector:
+    graph: Graph
+    filter: BoxFilter
+
+    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
+        return Findings(detections=self.filter.detections(selected_rows(outputs), transform))
+
+
+class DetectorWriter(HeadWriter):
+    def columns(self, table: Tensor, start: int, stop: int | None) -> Tensor:
+        return sliced(self, table, {1: slice(start, stop)})
+
+    def pairs(self, table: Tensor, start: int) -> Tensor:
+        """Two columns, as [N, 1, 2]."""
+        return self.reshape(self.columns(table, start, start + 2), (table.shape[0], 1, 2))
+
+    def corners(self, centres: Tensor, sizes: Tensor) -> Tensor:
+        """Boxes [N, 4] from `pairs`. Broadcasting, unlike joining, fuses into one kernel."""
+        halves = self.map("mul", sizes, self.constant([[-0.5], [0.5]], np.float32))
+        return self.reshape(self.map("add", centres, halves), (centres.shape[0], 4))
+
+    def best_class(self, scores: Tensor, classes: Classes, *objectness: Tensor) -> Tensor:
+        classes.check_count(scores.shape[1])
+        return self.apply(BestClass(), scores, self.constant(classes.mask(scores.shape[1])), *objectness)
+
+    def detector(self, network: Graph, tables: Sequence[Tensor], filter: BoxFilter) -> Detector:
+        """`tables`, side by side, have the columns of a Row."""
+        return Detector(self.select_rows(network, tables, filter.score, filter.capacity), filter)

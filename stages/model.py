@@ -1,0 +1,99 @@
+"""A network, with the knowledge of how to feed it and how to read it."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.errors import UsageError
+from headrace.graph.graph import Graph
+from headrace.stages.feed import Feed
+from headrace.stages.heads.head import Head
+from headrace.stages.picture import Picture
+from headrace.stages.results import Result
+from headrace.stages.transform import Size
+
+if TYPE_CHECKING:
+    from headrace.stages.execution import ExecutionSettings
+    from headrace.stages.inference import Inference
+
+
+class _Compiled:
+    """What `predict` compiled last. A pickled model leaves it behind."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.last: tuple[ExecutionSettings, Inference] | None = None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+
+@attrs.frozen(eq=False)
+class Model:
+    """What `headrace.load` returns. One model can serve any number of pipelines at once."""
+
+    name: str
+    preset: str
+    graph: Graph = attrs.field(repr=False)  # the network alone; `head.graph` is what runs
+    feed: Feed = attrs.field(repr=False)
+    head: Head = attrs.field(repr=False)
+    labels: tuple[str, ...] | None = attrs.field(repr=False)
+    _compiled: _Compiled = attrs.field(factory=_Compiled, init=False, repr=False)
+
+    @property
+    def input_size(self) -> Size:
+        """Width and height of the picture that the network takes."""
+        return self.feed.size
+
+    def predict(
+        self,
+        picture: NDArray[np.uint8] | str | os.PathLike[str],
+        *,
+        backends: Sequence[str] = ("opencl",),
+        device: str | int | None = None,
+        precision: str = "auto",
+    ) -> Result:
+        """The result for one picture: an RGB uint8 array of shape (height, width, 3), or a file's path.
+
+        This blocks. The first call compiles the model, and so does a change of settings.
+        """
+        from headrace.stages.execution import ExecutionSettings
+        from headrace.stages.inference import Inference
+
+        settings = ExecutionSettings(backends=backends, device=device, precision=precision, slots=1)
+        source = os.fspath(picture) if isinstance(picture, str | os.PathLike) else ""
+        pixels = _as_picture(picture)
+        with self._compiled.lock:
+            if self._compiled.last is None or self._compiled.last[0] != settings:
+                self._compiled.last = settings, Inference(self, settings)
+            findings = self._compiled.last[1].run(pixels)
+        width, height = pixels.layout.upright_size
+        return findings.to_result(
+            stream=Path(source).stem,
+            source=source,
+            frame=0,
+            time=0.0,
+            timestamp=None,
+            width=width,
+            height=height,
+        )
+
+
+def _as_picture(picture: Any) -> Picture:
+    if isinstance(picture, str | os.PathLike):
+        from headrace.stages.video import read_picture  # arrays need no FFmpeg
+
+        return read_picture(picture)
+    array = np.asarray(picture) if hasattr(picture, "__array_interface__") else None
+    if array is None or array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+        found = type(picture).__name__ if array is None else f"{array.dtype}{list(array.shape)}"
+        raise UsageError(
+            f"predict got {found}. Pass an RGB uint8 array of shape (height, width, 3), or a picture's path."
+        )
+    return Picture.from_rgb(array)
