@@ -4,6 +4,8 @@ from typing import Literal
 
 import attrs
 
+from headrace.errors import SourceError
+
 MAX_SIDE = 8192
 
 ColourSpace = Literal["rgb", "grey", "bt601", "bt709", "bt2020"]
@@ -37,3 +39,10 @@ class PictureLayout:
     def upright_size(self) -> tuple[int, int]:
         """Width and height as a viewer sees the picture."""
         return (self.height, self.width) if self.quarter_turns % 2 else (self.width, self.height)
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise SourceError(
+            f"its frames are {width}x{height}, over the limit of {MAX_SIDE} a side. Scale it down"
+        )

@@ -9,8 +9,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from headrace.errors import SourceError
-from headrace.stages.decoding.pixels import Planes, check_size, planes_of
-from headrace.stages.layout import MAX_SIDE
+from headrace.stages.decoding.pixels import Planes, planes_of
+from headrace.stages.layout import MAX_SIDE, check_size
 
 # FFmpeg would draw these text formats as terminal art.
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import av
 
-from headrace.errors import SourceError
-from headrace.stages.layout import MAX_SIDE, ColourSpace, Component, PictureLayout
+from headrace.stages.layout import ColourSpace, Component, PictureLayout, check_size
 
 _PLANE_ALIGNMENT = 64
 _FULL_RANGE = 2
@@ -46,13 +45,6 @@ class Planes(NamedTuple):
     def copy_into(self, block: memoryview) -> None:
         for offset, plane in self.parts:
             block[offset : offset + len(plane)] = plane
-
-
-def check_size(width: int, height: int) -> None:
-    if max(width, height) > MAX_SIDE:
-        raise SourceError(
-            f"its frames are {width}x{height}, over the limit of {MAX_SIDE} a side. Scale it down"
-        )
 
 
 def planes_of(frame: av.VideoFrame) -> Planes:

@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import sys
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ Kind = Literal["file", "network", "camera", "iterable"]
 
 MAX_IN_FLIGHT = 128
 _CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
+_CAMERA_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
 _UNUSABLE = {"camera": ("start", "loop"), "iterable": ("hwaccel", "options")}
 
 
@@ -89,6 +90,8 @@ class Source:
         unusable = [name for name in _UNUSABLE.get(self.kind, ()) if getattr(self, name)]
         if unusable:
             raise UsageError(f"{unusable[0]} has no meaning for the source {self.label}. Leave it out.")
+        if self.loop and isinstance(self.target, Iterator | AsyncIterator):
+            raise UsageError("An iterator can be read only once, so it cannot loop. Pass a list.")
 
     def _check_target(self) -> None:
         target = self.target
@@ -100,7 +103,8 @@ class Source:
             target, os.PathLike | int | Iterable | AsyncIterable
         ):
             raise UsageError(
-                f"A source is a path, a URL, a camera number or an iterable of arrays, not {type(target).__name__}."
+                "A source is a path, a URL, a camera number or an iterable of arrays, "
+                f"not a {type(target).__name__}."
             )
         if isinstance(target, str) and (not target or "\0" in target):
             raise UsageError(
@@ -123,7 +127,7 @@ class Source:
             return str(self.target) if sys.platform == "darwin" else f"/dev/video{self.target}"
         assert isinstance(self.target, str | os.PathLike)
         text = os.fspath(self.target)
-        return urls.quote_password(text) if self.kind == "network" else str(urls.local_path(text).absolute())
+        return urls.for_ffmpeg(text) if self.kind == "network" else str(urls.local_path(text).absolute())
 
     @property
     def label(self) -> str:
@@ -142,6 +146,16 @@ class Source:
     @property
     def is_live(self) -> bool:
         return self.mode == "live" if self.mode else self.kind in ("network", "camera")
+
+    @property
+    def is_endless(self) -> bool:
+        """A camera, or a protocol that cameras speak."""
+        return self.kind == "camera" or (self.kind == "network" and self.location.startswith(_CAMERA_SCHEMES))
+
+    @property
+    def may_be_a_camera(self) -> bool:
+        """Unless it proves to be a recording, its end is a lost connection."""
+        return self.is_endless or (self.is_live and self.kind == "network")
 
     def __repr__(self) -> str:
         # FFmpeg's options may hold secrets too, as HTTP headers do.

@@ -31,8 +31,10 @@ def redact(text: str) -> str:
     return _SECRET_PARAMETER.sub(r"\1***", text)
 
 
-def quote_password(url: str) -> str:
-    """Escape a password's / ? and #, at which FFmpeg would end the host's name."""
+def for_ffmpeg(url: str) -> str:
+    """Lower the scheme, and escape a password's / ? and #, at which FFmpeg would end the host's name."""
+    scheme, _, rest = url.partition("://")
+    url = f"{scheme.lower()}://{rest}"
     parts = _PASSWORD.fullmatch(url)
     if parts is None or _WELL_FORMED.fullmatch(url):
         return url

@@ -1,0 +1,102 @@
+"""One thread that polls OpenCL events. A driver's own wait may spin a core, and has no deadline."""
+
+import ctypes
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Protocol
+
+import attrs
+
+from headrace.errors import DeviceError
+
+_COMPLETE = 0  # a negative status is an error
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0002, 0.004
+
+
+class Event(Protocol):
+    @property
+    def command_execution_status(self) -> int: ...
+
+
+@attrs.define
+class _Watch:
+    steps: deque[tuple[str, Event]]
+    keep_alive: object
+    future: Future[None]
+    started: float = attrs.field(factory=time.monotonic)
+
+
+class Completion:
+    """Sleeps for as long as nothing is watched."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._incoming: queue.SimpleQueue[_Watch | None] = queue.SimpleQueue()
+        self._is_closed = False
+        threading.Thread(target=self._run, name="headrace completion", daemon=True).start()
+
+    def watch(self, steps: Sequence[tuple[str, Event]], keep_alive: object) -> Future[None]:
+        """Done once the named events have completed; a DeviceError if one fails or misses the deadline.
+
+        Dropping an unfinished transfer's event would freeze the process, so `keep_alive` is held meanwhile.
+        """
+        watch = _Watch(deque(steps), keep_alive, Future())
+        if not self._poll(watch):
+            self._incoming.put(watch)
+        return watch.future
+
+    def close(self) -> None:
+        """The thread ends once what it watches has."""
+        self._incoming.put(None)
+
+    def _run(self) -> None:
+        watches: list[_Watch] = []
+        while watches or not self._is_closed:
+            # Looking ever less often keeps the delay near a tenth of the work's own time.
+            age = time.monotonic() - watches[0].started if watches else None
+            self._receive(
+                watches, None if age is None else min(max(age / 10, _SHORTEST_SLEEP), _LONGEST_SLEEP)
+            )
+            watches = [watch for watch in watches if not self._poll(watch)]
+
+    def _receive(self, watches: list[_Watch], timeout: float | None) -> None:
+        try:
+            watch = self._incoming.get(timeout=timeout)
+        except queue.Empty:
+            return
+        if watch is None:
+            self._is_closed = True
+        else:
+            watches.append(watch)
+
+    def _poll(self, watch: _Watch) -> bool:
+        while watch.steps:
+            name, event = watch.steps[0]
+            try:
+                status = event.command_execution_status
+            except Exception as error:
+                return _give_up(watch, f"the driver cannot report on the work of {name!r} ({error})")
+            if status < _COMPLETE:
+                return _give_up(watch, f"the work of {name!r} ended with OpenCL error {status}")
+            if status > _COMPLETE:
+                is_late = time.monotonic() - watch.started > self._deadline
+                return is_late and _give_up(
+                    watch, f"the work of {name!r} did not end within {self._deadline:g} s"
+                )
+            watch.steps.popleft()
+        watch.future.set_result(None)
+        return True
+
+
+def _give_up(watch: _Watch, reason: str) -> bool:
+    # Leaked on purpose: freeing a transfer that never ends would hang the process, even at its exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch.keep_alive))
+    remedy = (
+        "Check the driver's log and restart the program; for a model that is just slow, raise device_timeout"
+    )
+    watch.future.set_exception(DeviceError(f"{reason}. {remedy}"))
+    return True

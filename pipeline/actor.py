@@ -1,0 +1,156 @@
+"""An actor takes batches from one bounded channel and puts them on the next. Here its faults get a scope."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import trio
+
+from headrace.errors import DeviceError, HeadraceError, PipelineError, SourceError
+from headrace.log import get_logger
+from headrace.pipeline.batcher import Batch
+from headrace.pipeline.loops import CLEANUP_SECONDS
+from headrace.pipeline.statistics import StageStatistics
+from headrace.pipeline.stream import Item, Stream
+
+log = get_logger(__name__)
+
+FAILURES_BEFORE_RESTART = 25  # frames in a row
+RESTART_BUDGET = 3
+BUDGET_RENEWAL_SECONDS = 60.0
+
+
+class Actor(ABC):
+    name: str
+
+    @abstractmethod
+    async def handle(self, batch: Batch) -> None:
+        """Set the value of each wanted item, or fail it. An exception fails them all."""
+
+    async def start(self) -> None:
+        """Called before the first batch, and after `stop` in a restart."""
+        return
+
+    async def stop(self) -> None:
+        return
+
+    def close(self) -> None:
+        """Called last of all, also if `start` failed or `stop` ran out of time."""
+        return
+
+
+def describe(error: BaseException) -> str:
+    text = str(error).rstrip(".")
+    return text if isinstance(error, HeadraceError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+class SupervisedActor:
+    def __init__(self, actor: Actor, name: str, end_stream: Callable[[Stream, Exception], None]) -> None:
+        self._actor, self.name, self._end_stream = actor, name, end_stream
+        self.inbox, self._incoming = trio.open_memory_channel[Batch](1)
+        self._is_started = False
+        self._batches = self._frames = self._failed = self._restarts = 0
+        self._busy_seconds = 0.0
+        self._failures_in_a_row = self._budget_spent = 0
+        self._renewal = 0.0
+
+    async def start(self) -> None:
+        try:
+            await self._actor.start()
+        except Exception as error:
+            raise PipelineError(f"Stage {self.name!r} could not start: {describe(error)}.") from error
+        self._is_started = True
+
+    async def run(self, downstream: trio.MemorySendChannel[Batch]) -> None:
+        async for batch in self._incoming:
+            last_failure = await self._handle(batch)
+            await downstream.send(batch)
+            if last_failure is not None and self._failures_in_a_row >= FAILURES_BEFORE_RESTART:
+                await self._restart(last_failure)
+            del batch, last_failure  # an idle pipeline holds no frames
+
+    async def close(self) -> None:
+        with trio.move_on_after(CLEANUP_SECONDS, shield=True):
+            await self._stop()
+        self._actor.close()
+
+    async def _stop(self) -> None:
+        was_started, self._is_started = self._is_started, False
+        try:
+            if was_started:
+                await self._actor.stop()
+        except Exception as error:
+            log.warning("stage did not stop cleanly", stage=self.name, error=describe(error))
+
+    async def _handle(self, batch: Batch) -> PipelineError | None:
+        items, started = batch.wanted(), time.perf_counter()
+        try:
+            await self._actor.handle(batch)
+        except DeviceError as error:
+            where = f" at {_place(items[0])}" if items else ""
+            raise DeviceError(f"Stage {self.name!r} lost its device{where}: {describe(error)}.") from error
+        except Exception as error:
+            for item in items:
+                item.fail(error)
+        self._busy_seconds += time.perf_counter() - started
+        self._batches += bool(items)
+        self._frames += len(items)
+        last_failure = None
+        for item in items:
+            if item.error is not None:
+                last_failure = self._note_failure(item, item.error)
+            elif self._failures_in_a_row or self._budget_spent:
+                self._note_success()
+        return last_failure
+
+    def _note_success(self) -> None:
+        self._failures_in_a_row = 0
+        if trio.current_time() >= self._renewal:
+            self._budget_spent = 0
+
+    def _note_failure(self, item: Item, cause: Exception) -> PipelineError:
+        failure = PipelineError(f"Stage {self.name!r} failed at {_place(item)}: {describe(cause)}.")
+        failure.__cause__ = cause
+        item.error = failure
+        self._failed += 1
+        if isinstance(cause, DeviceError):
+            raise DeviceError(str(failure)) from cause
+        if isinstance(cause, SourceError):
+            self._end_stream(item.stream, failure)
+            return failure
+        self._failures_in_a_row += 1
+        item.stream.trouble = str(failure)
+        if self._failed.bit_count() == 1:  # a fault on every frame must not flood the log
+            log.warning("frame failed", error=str(failure), failed_so_far=self._failed)
+        return failure
+
+    async def _restart(self, failure: PipelineError) -> None:
+        self._failures_in_a_row = 0
+        while self._budget_spent < RESTART_BUDGET:
+            log.warning("restarting stage", stage=self.name, error=str(failure))
+            self._budget_spent += 1
+            self._restarts += 1
+            self._renewal = trio.current_time() + BUDGET_RENEWAL_SECONDS
+            await self._stop()
+            try:
+                return await self.start()
+            except PipelineError as error:
+                log.warning("stage did not restart", error=str(error))
+        raise PipelineError(
+            f"{failure} Restarting it {RESTART_BUDGET} times did not help."
+        ) from failure.__cause__
+
+    def statistics(self) -> StageStatistics:
+        return StageStatistics(
+            name=self.name,
+            queued=self.inbox.statistics().current_buffer_used,
+            batches=self._batches,
+            frames=self._frames,
+            failed=self._failed,
+            restarts=self._restarts,
+            busy_seconds=self._busy_seconds,
+        )
+
+
+def _place(item: Item) -> str:
+    return f"frame {item.index} of stream {item.stream.name!r}"

@@ -1,0 +1,95 @@
+"""What leaves the pipeline for other threads: results, and the states of streams."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from headrace.pipeline.loops import Signal
+from headrace.pipeline.statistics import StreamEvent
+from headrace.pipeline.stream import Item, Stream
+
+EVENTS_KEPT = 1024
+
+
+class Outbox:
+    """Results in order, and each stream's end after its last. A frame is delivered when it is taken."""
+
+    def __init__(self, capacity: int, wake_batcher: Callable[[], object]) -> None:
+        self._capacity, self._wake_batcher = capacity, wake_batcher
+        self._entries: deque[Item | Stream] = deque()
+        self._lock = threading.Lock()
+        self._emptied = Signal()
+        self.changed = Signal()
+        self.streams_left = 0  # whose end has not been taken
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def expect_stream(self) -> None:
+        with self._lock:
+            self.streams_left += 1
+
+    async def wait_for_room(self) -> None:
+        await self._emptied.wait_until(lambda: len(self._entries) < self._capacity)
+
+    def put(self, entries: Iterable[Item | Stream]) -> None:
+        with self._lock:
+            self._entries.extend(entries)
+        self.changed.notify()
+
+    def take(self) -> Item | Stream | None:
+        """From any thread. A stream stands for its end."""
+        with self._lock:
+            if not self._entries:
+                return None
+            entry = self._entries.popleft()
+            if isinstance(entry, Item):
+                was_capped = entry.stream.room <= 0
+                entry.stream.delivered += 1
+            else:
+                was_capped = False
+                self.streams_left -= 1
+            # Waking the pipeline for every result would cost more than the result.
+            has_room = len(self._entries) <= self._capacity // 2
+        if was_capped:
+            self._wake_batcher()
+        if has_room:
+            self._emptied.notify()
+        if not self.streams_left:
+            self.changed.notify()
+        return entry
+
+    def discard(self, stream: Stream | None = None) -> None:
+        """Drop the unread results of one stream, or of all."""
+        with self._lock:
+            entries, self._entries = self._entries, deque()
+            for entry in entries:
+                if isinstance(entry, Item) and stream in (None, entry.stream):
+                    entry.stream.count_lost(entry)
+                else:
+                    self._entries.append(entry)
+        self._emptied.notify()
+
+
+class EventLog:
+    """The latest changes of state. A reader that falls behind misses the oldest, and holds nothing up."""
+
+    def __init__(self) -> None:
+        self._events: deque[StreamEvent] = deque(maxlen=EVENTS_KEPT)
+        self._lock = threading.Lock()
+        self.count = 0
+        self.changed = Signal()
+
+    def publish(self, stream: Stream) -> None:
+        error = stream.error if stream.state in ("reconnecting", "failed") else None
+        with self._lock:
+            self._events.append(StreamEvent(stream.name, stream.state, error, time.time()))
+            self.count += 1
+        self.changed.notify()
+
+    def since(self, seen: int) -> tuple[list[StreamEvent], int]:
+        """The events after the first `seen`, and the new count."""
+        with self._lock:
+            fresh = min(self.count - seen, len(self._events))
+            return [self._events[-back] for back in range(fresh, 0, -1)], self.count

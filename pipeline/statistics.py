@@ -1,0 +1,62 @@
+"""Frozen records of what a pipeline has done."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import attrs
+
+StreamState = Literal[
+    "queued", "connecting", "running", "reconnecting", "finished", "failed", "removed", "stopped"
+]
+DropReason = Literal["replaced", "stale", "ended"]
+
+
+@attrs.frozen(kw_only=True)
+class StreamStatistics:
+    """At every moment, received = delivered + skipped + dropped + failed + in_flight."""
+
+    name: str
+    source: str
+    state: StreamState
+    received: int
+    delivered: int
+    skipped: int
+    dropped: int
+    failed: int
+    in_flight: int
+    dropped_by_reason: Mapping[DropReason, int]
+    damaged: int  # packets
+    reconnects: int
+    total: int | None  # frames expected, where the source says
+    decoder: str | None
+    error: str | None  # why it failed, or else its latest trouble
+
+
+@attrs.frozen(kw_only=True)
+class StageStatistics:
+    name: str
+    queued: int  # batches waiting in front of it
+    batches: int
+    frames: int
+    failed: int
+    restarts: int
+    busy_seconds: float  # on the host: a stage on the device only enqueues
+
+
+@attrs.frozen(kw_only=True)
+class Statistics:
+    streams: Mapping[str, StreamStatistics]
+    stages: Mapping[str, StageStatistics]  # in the order that frames pass them
+    slots: int
+    free_slots: int
+    unread_results: int
+
+
+@attrs.frozen
+class StreamEvent:
+    """A stream has entered a state."""
+
+    stream: str
+    state: StreamState
+    error: str | None
+    timestamp: float  # Unix time

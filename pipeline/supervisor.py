@@ -1,0 +1,227 @@
+"""The supervisor owns every task of a pipeline, and sees each frame, slot and lease home."""
+
+import logging
+from collections import deque
+from collections.abc import Collection, Sequence
+
+import trio
+
+from headrace.errors import HeadraceError, PipelineError, SourceError, UsageError
+from headrace.log import get_logger
+from headrace.pipeline.actor import Actor, SupervisedActor, describe
+from headrace.pipeline.batcher import Batch, Batcher
+from headrace.pipeline.loops import TrioLoop
+from headrace.pipeline.outbox import EventLog, Outbox
+from headrace.pipeline.readers import Reader, read_to_end
+from headrace.pipeline.statistics import Statistics
+from headrace.pipeline.stream import ENDED, Item, Policy, Stream, release
+
+log = get_logger(__name__)
+
+MAX_OPEN_STREAMS = 512
+MAX_STREAMS = 100_000  # with those that wait their turn
+ENDED_STREAMS_KEPT = 10_000
+
+
+def unique_name(wanted: str, taken: Collection[str], first_suffix: int = 2) -> str:
+    name, suffix = wanted, first_suffix
+    while name in taken:
+        name, suffix = f"{wanted}-{suffix}", suffix + 1
+    return name
+
+
+def check_stream_counts(total: int, always_open: int, max_open: int) -> None:
+    if total > MAX_STREAMS or always_open + min(max_open, total - always_open) > MAX_OPEN_STREAMS:
+        raise UsageError(
+            f"Too many streams: a pipeline takes {MAX_OPEN_STREAMS} open at once, and {MAX_STREAMS} with the "
+            "files that wait their turn. Lower max_open, or share them among several pipelines."
+        )
+
+
+class Supervisor:
+    """Made and used on one trio thread. `outbox`, `events` and `statistics` serve any thread."""
+
+    def __init__(
+        self,
+        batcher: Batcher,
+        actors: Sequence[Actor],
+        *,
+        max_open: int,
+        failure_level: int = logging.WARNING,
+    ) -> None:
+        self._batcher, self._max_open, self._failure_level = batcher, max_open, failure_level
+        self._actors: dict[str, SupervisedActor] = {}
+        for actor in actors:
+            name = unique_name(actor.name, self._actors)
+            self._actors[name] = SupervisedActor(actor, name, self._fail)
+        loop = TrioLoop()
+        self.outbox = Outbox(max(2 * batcher.size, 16), lambda: loop.call_soon(batcher.wake))
+        self.events = EventLog()
+        self._streams: dict[str, Stream] = {}
+        self._ended: deque[Stream] = deque()
+        self._queued: dict[Stream, Reader] = {}
+        self._open: dict[Stream, trio.CancelScope] = {}
+        self._taking_turns = 0
+        self._batches: set[Batch] = set()
+        self._nursery: trio.Nursery | None = None
+        self.active_streams = 0
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Runs until it is cancelled, or raises the one error that ended the pipeline."""
+        actors = list(self._actors.values())
+        to_sink, sink_inbox = trio.open_memory_channel[Batch](0)
+        channels = [*(actor.inbox for actor in actors), to_sink]
+        try:
+            for actor in actors:
+                await actor.start()
+            async with trio.open_nursery() as self._nursery:
+                self._nursery.start_soon(self._admit, channels[0])
+                for actor, downstream in zip(actors, channels[1:], strict=True):
+                    self._nursery.start_soon(actor.run, downstream)
+                self._nursery.start_soon(self._deliver, sink_inbox)
+                task_status.started()
+        except* HeadraceError as errors:
+            error = errors.exceptions[0]
+            raise error from error.__cause__
+        finally:
+            self._nursery = None
+            with trio.CancelScope(shield=True):
+                await self._wind_up()
+
+    @property
+    def open_streams(self) -> int:
+        """With those that are about to open."""
+        return len(self._open) + min(len(self._queued), self._max_open - self._taking_turns)
+
+    def add(self, name: str, source: str, reader: Reader, policy: Policy) -> None:
+        if self._nursery is None:
+            raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
+        if name in self._streams and self._streams[name].state not in ENDED:
+            raise UsageError(
+                f"There is a stream named {name!r} already. Remove it first, or use another name."
+            )
+        always_open = len(self._open) - self._taking_turns + (not policy.takes_turns)
+        check_stream_counts(len(self._open) + len(self._queued) + 1, always_open, self._max_open)
+        stream = Stream(name, source, policy, self._batcher.notice_offer, self._publish)
+        self._streams[name] = stream
+        self.active_streams += 1
+        self.outbox.expect_stream()
+        if policy.takes_turns and self._taking_turns >= self._max_open:
+            self._queued[stream] = reader
+        else:
+            self._start(stream, reader)
+
+    def remove(self, name: str) -> None:
+        """No result of the stream is delivered after this. Its frames drain in the background."""
+        stream = self._streams.get(name)
+        if stream is None:
+            raise UsageError(f"There is no stream named {name!r}. See statistics().streams for the names.")
+        stream.is_removed, stream.last_wanted = True, -1
+        stream.enter("removed")
+        self.outbox.discard(stream)
+        self._stop_reading(stream)
+        if self._queued.pop(stream, None) is not None:
+            self._batcher.close(stream)
+        self._batcher.wake()
+
+    def statistics(self) -> Statistics:
+        return Statistics(
+            streams={name: stream.statistics() for name, stream in self._streams.copy().items()},
+            stages={name: actor.statistics() for name, actor in self._actors.items()},
+            slots=self._batcher.slots,
+            free_slots=len(self._batcher.free_slots),
+            unread_results=len(self.outbox),
+        )
+
+    def _publish(self, stream: Stream) -> None:
+        self.events.publish(stream)
+        if stream.state == "failed":
+            log.log(self._failure_level, "stream failed", stream=stream.name, error=stream.error)
+        if stream.state in ENDED:
+            self.active_streams -= 1
+            self.events.changed.notify()
+
+    def _start(self, stream: Stream, reader: Reader) -> None:
+        assert self._nursery is not None
+        self._open[stream] = trio.CancelScope()
+        self._taking_turns += stream.policy.takes_turns
+        self._batcher.open(stream)
+        self._nursery.start_soon(self._read, stream, reader)
+
+    async def _read(self, stream: Stream, reader: Reader) -> None:
+        with self._open[stream]:
+            try:
+                await read_to_end(stream, reader)
+            except Exception as error:
+                failure = SourceError(f"Cannot read {stream.source}: {describe(error)}.")
+                failure.__cause__ = None if isinstance(error, SourceError) else error
+                stream.failure = stream.failure or failure
+                stream.enter("failed")
+        if stream.last_wanted < stream.received:  # a cancelled reader may have offered more on its way out
+            self._batcher.drop_waiting(stream)
+        self._batcher.close(stream)
+
+    def _fail(self, stream: Stream, failure: Exception) -> None:
+        stream.failure = stream.failure or failure
+        stream.enter("failed")
+        self._stop_reading(stream)
+
+    def _stop_reading(self, stream: Stream) -> None:
+        if stream in self._open:
+            self._open[stream].cancel()
+        self._batcher.drop_waiting(stream)
+
+    async def _admit(self, first_stage: trio.MemorySendChannel[Batch]) -> None:
+        while True:
+            batch = await self._batcher.next_batch()
+            self._batches.add(batch)
+            await first_stage.send(batch)
+            del batch
+
+    async def _deliver(self, inbox: trio.MemoryReceiveChannel[Batch]) -> None:
+        async for batch in inbox:
+            await self.outbox.wait_for_room()
+            self._batches.remove(batch)
+            wanted = self._settle(batch, deliver=True)
+            for stream in batch.ended:
+                self._conclude(stream)
+            self.outbox.put([*wanted, *batch.ended])
+            del batch, wanted
+
+    def _settle(self, batch: Batch, *, deliver: bool) -> list[Item]:
+        self._batcher.free_slot(batch)
+        release(batch.items)
+        wanted = []
+        for item in batch.items:
+            if deliver and item.is_wanted:
+                wanted.append(item)
+            else:
+                item.stream.count_lost(item)
+                self._batcher.wake()
+        return wanted
+
+    def _conclude(self, stream: Stream) -> None:
+        if stream.failed and stream.admitted == stream.lost_after_admission and not stream.is_removed:
+            stream.failure = stream.failure or PipelineError(f"Every frame failed. {stream.trouble}")
+        stream.enter("failed" if stream.failure else "finished")
+        if self._open.pop(stream, None) is not None:
+            self._taking_turns -= stream.policy.takes_turns
+        if self._queued and self._taking_turns < self._max_open:
+            following = next(iter(self._queued))
+            self._start(following, self._queued.pop(following))
+        self._ended.append(stream)
+        if len(self._ended) > ENDED_STREAMS_KEPT:
+            oldest = self._ended.popleft()
+            if self._streams.get(oldest.name) is oldest:
+                del self._streams[oldest.name]
+
+    async def _wind_up(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for actor in self._actors.values():
+                nursery.start_soon(actor.close)
+        while self._batches:
+            self._settle(self._batches.pop(), deliver=False)
+        for stream in (*self._open, *self._queued):
+            stream.drop_waiting("ended")
+            stream.enter("stopped")
+        self._queued.clear()

@@ -1,0 +1,56 @@
+"""Turn what a user passes as sources into named streams."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import attrs
+import numpy as np
+
+from headrace.errors import UsageError
+from headrace.pipeline.supervisor import check_stream_counts, unique_name
+from headrace.stages.video.source import Mode, Source, Target
+
+Sources = Target | Source | Collection[Target | Source] | Mapping[str, Target | Source]
+
+
+def as_source(source: Target | Source, default_mode: Mode | None) -> Source:
+    if not isinstance(source, Source):
+        return Source(source, mode=default_mode)
+    return attrs.evolve(source, mode=default_mode) if default_mode and not source.mode else source
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"A stream's name must be a string that is not empty, not a {type(name).__name__}.")
+
+
+def takes_turns(source: Source) -> bool:
+    """A lossless file ends by itself and loses nothing by waiting."""
+    return source.kind != "iterable" and not (source.is_live or source.loop or source.is_endless)
+
+
+def named_sources(sources: Sources, default_mode: Mode | None, max_open: int) -> dict[str, Source]:
+    if not isinstance(sources, Collection) or _is_one_source(sources):
+        sources = [sources]
+    check_stream_counts(len(sources), 0, 0)
+    if isinstance(sources, Mapping):
+        for name in sources:
+            check_name(name)
+        named = {name: as_source(source, default_mode) for name, source in sources.items()}
+    else:
+        named, uses = {}, Counter[str]()
+        for each in sources:
+            source = as_source(each, default_mode)
+            uses[stem := source.stem] += 1
+            named[unique_name(stem, named, max(uses[stem], 2))] = source
+    check_stream_counts(len(named), sum(not takes_turns(source) for source in named.values()), max_open)
+    return named
+
+
+def _is_one_source(sources: Collection[object]) -> bool:
+    """A path is a collection of letters, and a list of arrays one of frames."""
+    if isinstance(sources, str | bytes | np.ndarray):
+        return True
+    first = next(iter(sources), None)
+    frame = first[0] if isinstance(first, tuple) and len(first) == 2 and np.isscalar(first[1]) else first
+    return isinstance(frame, np.ndarray) and frame.ndim <= 3
