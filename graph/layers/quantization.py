@@ -19,7 +19,7 @@ def dequantize(writer: GraphWriter, x: Tensor, quantization: Quantization | None
     """The float32 values that x stands for, by its own quantisation unless another is given.
 
     A tensor that is not quantised is returned as it is. A constant becomes a float constant that keeps
-    the quantisation on its type, from which the quantisation pass recovers integer weights.
+    the scales on its type, from which the quantisation pass recovers integer weights.
     """
     if quantization is None and x.dtype.kind != "f":
         quantization = x.type.quantization
@@ -28,7 +28,8 @@ def dequantize(writer: GraphWriter, x: Tensor, quantization: Quantization | None
     real = writer.apply(Dequantize(quantization), x)
     if real.value is None:
         return real
-    return attrs.evolve(real, type=attrs.evolve(real.type, quantization=quantization))
+    scales = attrs.evolve(quantization, zero_point=0)
+    return attrs.evolve(real, type=attrs.evolve(real.type, quantization=scales))
 
 
 def to_steps(writer: GraphWriter, x: Tensor, scale: Tensor, zero_point: Tensor, dtype: DTypeLike) -> Tensor:

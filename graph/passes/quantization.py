@@ -205,9 +205,11 @@ def _recover_steps(weights: Tensor, feature_axis: int) -> tuple[Array, Array] | 
     Transposes and reshapes since dequantisation may have moved its axis, so the scales are only a candidate.
     """
     values, label = weights.value, weights.type.quantization
-    if values is None or label is None or len(label.scale) not in (1, weights.shape[feature_axis]):
+    if values is None or label is None or weights.shape[feature_axis] % len(label.scale):
         return None
     scale = np.array(label.scale, np.float32)
+    if scale.size > 1:  # a transposed convolution repeats its features, once for each phase
+        scale = np.resize(scale, weights.shape[feature_axis])
     scale[scale == 0] = 1  # a feature whose weights are all zero
     spread = scale.reshape(-1, *[1] * (weights.rank - feature_axis - 1))
     with np.errstate(all="ignore"):
