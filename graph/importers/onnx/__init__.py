@@ -1,0 +1,70 @@
+"""Imports ONNX models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto
+
+from headrace.errors import ModelError
+from headrace.graph.graph import Graph
+from headrace.graph.importers import InputShapes
+from headrace.graph.importers.onnx import (  # noqa: F401  (these register their handlers)
+    constants,
+    control,
+    elementwise,
+    images,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    selection,
+    windows,
+)
+from headrace.graph.importers.onnx.file import declared_shape, numpy_dtype, read_file
+from headrace.graph.importers.onnx.registry import Unsupported
+from headrace.graph.importers.onnx.walker import Walker
+from headrace.graph.importers.shapes import fix_input_shapes
+from headrace.graph.tensor import TensorType
+
+
+def import_onnx(
+    source: Path | ModelProto,
+    *,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """The graph of a model. `input_shapes` fixes dynamic sizes, and `outputs` may name inner tensors.
+
+    A node that Headrace cannot express becomes an opaque one, for the onnxruntime backend.
+    """
+    if isinstance(source, ModelProto):
+        model, folder, title = source, None, "The model"
+    else:
+        model, folder, title = read_file(Path(source)), Path(source).parent, repr(str(source))
+    if not (model.graph.output and model.opset_import):
+        raise ModelError(
+            f"{title} is not a whole ONNX model: it lacks outputs or an opset. Download or export it again."
+        )
+    walker = Walker(model, folder)
+    results = walker.import_graph(_input_types(model.graph, input_shapes), outputs)
+    metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
+    return walker.writer.finish(results, metadata=metadata)
+
+
+def _input_types(graph: GraphProto, input_shapes: InputShapes | None) -> dict[str, TensorType]:
+    # Old exporters list every weight among the inputs.
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = {str(each.name): each.type for each in graph.input if each.name not in weights}
+    dtypes = {}
+    for name, type in inputs.items():
+        try:
+            if not type.HasField("tensor_type"):
+                raise Unsupported("it is not a tensor")
+            dtypes[name] = numpy_dtype(type.tensor_type.elem_type)
+        except Unsupported as reason:
+            raise ModelError(
+                f"Input {name!r} cannot be fed: {reason}. "
+                "Export the model with float, integer or boolean tensors as inputs."
+            ) from None
+    shapes = fix_input_shapes({name: declared_shape(type) for name, type in inputs.items()}, input_shapes)
+    return {name: TensorType(shapes[name], dtypes[name]) for name in inputs}
