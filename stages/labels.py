@@ -61,7 +61,7 @@ class Classes:
             return str(class_id)
         if not 0 <= class_id < len(self.labels):
             raise UsageError(
-                f"The model gave class {class_id}, and there are labels only for 0 to {len(self.labels) - 1}. "
+                f"The model gave class {class_id}, and there are only {len(self.labels)} labels. "
                 "Give one label for each class, in order."
             )
         return self.labels[class_id]
@@ -70,7 +70,7 @@ class Classes:
         """Refuse labels or chosen classes that do not fit a model of `count` classes."""
         if self.labels is not None and len(self.labels) != count:
             off_by_one = abs(len(self.labels) - count) == 1
-            hint = " A background class or a heading may be the difference." if off_by_one else ""
+            hint = " A background class or a heading may explain it." if off_by_one else ""
             raise UsageError(
                 f"The model has {count} classes, and there are {len(self.labels)} labels. "
                 f"Give one label for each class, in order.{hint}"

@@ -7,7 +7,9 @@ from headrace.errors import DeviceError, HeadraceError, ModelError, PipelineErro
 
 if TYPE_CHECKING:
     from headrace.engine import Engine
+    from headrace.graph.builder import GraphBuilder
     from headrace.graph.graph import Graph
+    from headrace.graph.tensor import Quantization, Tensor
     from headrace.loading import load
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
     from headrace.stages.heads.custom import Candidates, HeadContext
@@ -25,12 +27,14 @@ __all__ = [
     "Engine",
     "Frame",
     "Graph",
+    "GraphBuilder",
     "HeadContext",
     "HeadraceError",
     "Model",
     "ModelError",
     "Pipeline",
     "PipelineError",
+    "Quantization",
     "Result",
     "Segmentation",
     "Source",
@@ -40,6 +44,7 @@ __all__ = [
     "Statistics",
     "StreamEvent",
     "StreamStatistics",
+    "Tensor",
     "UsageError",
     "load",
     "open_pipeline",
@@ -49,7 +54,9 @@ __all__ = [
 # Each module is imported at first use: decode workers import this package and need none of them.
 _NAMES_BY_MODULE = {
     "engine": ["Engine"],
+    "graph.builder": ["GraphBuilder"],
     "graph.graph": ["Graph"],
+    "graph.tensor": ["Quantization", "Tensor"],
     "loading": ["load"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
     "stages.heads.custom": ["Candidates", "HeadContext"],

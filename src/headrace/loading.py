@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import attrs
-
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.importers import ModelSource, read_model
@@ -115,8 +113,7 @@ def _fetched(source: ModelSource, size: Size | None) -> ModelSource:
             f"{source!r} is neither a model file nor a name in the zoo ({', '.join(zoo.NAMES)}). "
             "Give one of those, the path of an .onnx or .tflite file, or hf://owner/repo/file."
         )
-    entry = zoo.build(source, size)
-    return attrs.evolve(entry.graph, metadata={"preset": entry.preset, "labels": "\n".join(entry.labels)})
+    return zoo.build(source, size)
 
 
 def _output_names(outputs: Sequence[str] | str | None) -> Sequence[str] | None:

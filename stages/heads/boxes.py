@@ -110,6 +110,9 @@ class DetectorWriter(HeadWriter):
         halves = self.map("mul", sizes, self.constant([[-0.5], [0.5]], np.float32))
         return self.reshape(self.map("add", centres, halves), (centres.shape[0], 4))
 
+    def from_fractions(self, table: Tensor, sides: Sequence[int]) -> Tensor:
+        return self.map("mul", table, self.constant(sides, np.float32))
+
     def best_class(self, scores: Tensor, classes: Classes, *objectness: Tensor) -> Tensor:
         classes.check_count(scores.shape[1])
         return self.apply(BestClass(), scores, self.constant(classes.mask(scores.shape[1])), *objectness)

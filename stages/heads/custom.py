@@ -105,8 +105,8 @@ def _checked(candidates: Candidates) -> tuple[Array, Array, Array, Array | None]
     class_ids = np.zeros(count, int) if candidates.class_ids is None else np.asarray(candidates.class_ids)
     keypoints = None if candidates.keypoints is None else np.asarray(candidates.keypoints)
     fitting = {
+        "scores": (scores, count in scores.shape, "(N,), one for each box"),
         "boxes": (boxes, boxes.shape == (count, 4), f"({count}, 4)"),
-        "scores": (scores, count in scores.shape, f"({count},)"),
         "class_ids": (class_ids, class_ids.size == count, f"({count},)"),
     }
     if keypoints is not None:

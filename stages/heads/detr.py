@@ -1,7 +1,5 @@
 """The head of DETR: one box for each query, and a last class that means "nothing"."""
 
-import numpy as np
-
 from headrace.graph.graph import Graph
 from headrace.graph.ops.reduction import Softmax
 from headrace.stages.heads.boxes import BoxFilter, Detector, DetectorWriter
@@ -24,8 +22,10 @@ def detr_head(network: Graph, reading: Reading) -> Detector:
     writer = DetectorWriter.after(network)
     scores = writer.apply(Softmax(1), writer.real(logits, logits.shape[1:]))
     best = writer.best_class(writer.columns(scores, 0, -1), reading.classes)
-    table, size = writer.real(fractions, fractions.shape[1:]), writer.constant(reading.input_size, np.float32)
-    centres, sizes = (writer.map("mul", writer.pairs(table, start), size) for start in (0, 2))
+    table = writer.real(fractions, fractions.shape[1:])
+    centres, sizes = (
+        writer.from_fractions(writer.pairs(table, start), reading.input_size) for start in (0, 2)
+    )
     return writer.detector(
         network, [best, writer.corners(centres, sizes)], BoxFilter.of(reading, score=0.7, iou=None)
     )

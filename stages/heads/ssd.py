@@ -12,13 +12,15 @@ _EXPECTED = "four outputs: boxes [1, N, 4], classes [1, N], scores [1, N] and a 
 
 def ssd_head(network: Graph, reading: Reading) -> Detector:
     boxes, class_ids, scores, count = _roles(network_outputs(network))
+    if network.metadata.get("class_count", "").isdecimal():
+        reading.classes.check_count(int(network.metadata["class_count"]))
     capacity = boxes.shape[1]
     writer = DetectorWriter.after(network)
     index = writer.constant(np.arange(capacity)[:, None], np.float32)
     valid = writer.map("less", index, writer.real(count, (1, 1)))
-    # The model gives y before x, as fractions.
-    size = writer.constant(reading.input_size[::-1] * 2, np.float32)
-    pixels = writer.map("mul", writer.real(boxes, (capacity, 4)), size)
+    pixels = writer.from_fractions(
+        writer.real(boxes, (capacity, 4)), reading.input_size[::-1] * 2
+    )  # y, then x
     tables = [
         writer.map("where", valid, writer.real(scores, (capacity, 1)), -1.0),
         writer.real(class_ids, (capacity, 1)),

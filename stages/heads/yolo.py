@@ -8,6 +8,7 @@ import numpy as np
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array, Tensor
+from headrace.stages.feed import picture_input
 from headrace.stages.heads.boxes import BoxFilter, Detector, DetectorWriter
 from headrace.stages.heads.classifier import classifier_head
 from headrace.stages.heads.head import Head, MisfitError, Reading, network_outputs
@@ -16,6 +17,7 @@ from headrace.stages.transform import Size
 _STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _ANCHORS_PER_CELL = 3  # in YOLOv5
 _TASK_NAMES = {"obb": "oriented boxes", "pose": "poses", "segment": "instance masks"}
+_OTHER_WAYS = "Read it with your own head=, or use the preset 'raw'."
 _YOLO_FORMS = (
     "one output [1, 4 + classes, boxes], [1, boxes, 6] (end to end) or [1, anchors, 5 + classes] (v5)"
 )
@@ -44,8 +46,10 @@ def yolo_head(network: Graph, reading: Reading) -> Head:
     if task != "detect":
         raise ModelError(
             f"This model's task is {task!r} ({_TASK_NAMES.get(task, 'unknown to Headrace')}), and the preset "
-            "'yolo' reads only 'detect' and 'classify'. Read it with your own head=, or use the preset 'raw'."
+            f"'yolo' reads only 'detect' and 'classify'. {_OTHER_WAYS}"
         )
+    if network.metadata.get("head") == "RTDETRDecoder":
+        raise ModelError(f"This is an RT-DETR export, which the preset 'yolo' does not read. {_OTHER_WAYS}")
     writer = DetectorWriter.after(network)
     table = _only_table(writer, network, _YOLO_FORMS)
     rows, columns = table.shape
@@ -71,14 +75,26 @@ def _from_centres(
     scores: Tensor,
     objectness: list[Tensor],
 ) -> Detector:
-    boxes = writer.corners(writer.pairs(table, 0), writer.pairs(table, 2))
+    centres, sizes = writer.pairs(table, 0), writer.pairs(table, 2)
+    if _is_tflite(network):
+        centres, sizes = (writer.from_fractions(each, reading.input_size) for each in (centres, sizes))
+    boxes = writer.corners(centres, sizes)
     best = writer.best_class(scores, reading.classes, *objectness)
     return writer.detector(network, [best, boxes], BoxFilter.of(reading, score=0.25, iou=0.7))
 
 
 def _end_to_end(writer: DetectorWriter, network: Graph, reading: Reading, table: Tensor) -> Detector:
-    tables = [writer.columns(table, 4, 6), writer.columns(table, 0, 4)]
-    return writer.detector(network, tables, BoxFilter.of(reading, score=0.25, iou=None))
+    boxes = writer.columns(table, 0, 4)
+    if _is_tflite(network) and picture_input(network)[1].channels_last:
+        boxes = writer.from_fractions(boxes, reading.input_size * 2)
+    return writer.detector(
+        network, [writer.columns(table, 4, 6), boxes], BoxFilter.of(reading, score=0.25, iou=None)
+    )
+
+
+def _is_tflite(network: Graph) -> bool:
+    """Ultralytics' TFLite exports give boxes as fractions of the input, all but its NCHW end-to-end ones."""
+    return network.metadata.get("format") == "tflite"
 
 
 def _only_table(writer: DetectorWriter, network: Graph, expected: str) -> Tensor:

@@ -1,0 +1,114 @@
+"""Compare YOLOX's boxes, frame by frame, with those of a plain PyAV, OpenCV and ONNX Runtime script.
+
+    python benchmarks/yolox_agreement.py yolox_nano.onnx a.mp4 b.mp4 --batch 1 4 --stages 1 3
+
+A box agrees if the other side has one of its class with IoU of at least 0.9 and a score within 0.05.
+Of the boxes that clear the threshold by 0.1, on each side, 98% must agree. Every frame must arrive
+once and in order, and every batch size and stage count must agree in full with the first.
+"""
+
+import argparse
+import itertools
+import sys
+import time
+
+import av
+import cv2
+import numpy as np
+import onnxruntime
+
+import headrace
+
+SCORE, IOU = 0.3, 0.45
+
+
+def script_boxes(session, clip, limit):
+    """For each frame, rows of x1, y1, x2, y2, score and class."""
+    (tensor,) = session.get_inputs()
+    height, width = tensor.shape[2:]
+    cells = np.array([(x, y, s) for s in (8, 16, 32) for y in range(height // s) for x in range(width // s)])
+    with av.open(clip) as container:
+        for frame in itertools.islice(container.decode(video=0), limit):
+            ratio = min(width / frame.width, height / frame.height)
+            small = cv2.resize(
+                frame.to_ndarray(format="bgr24"), (int(frame.width * ratio), int(frame.height * ratio))
+            )
+            canvas = np.full((1, 3, height, width), 114, np.float32)
+            canvas[0, :, : small.shape[0], : small.shape[1]] = small.transpose(2, 0, 1)
+            rows = session.run(None, {tensor.name: canvas})[0][0]
+            scores, classes = rows[:, 4] * rows[:, 5:].max(1), rows[:, 5:].argmax(1).astype(np.int32)
+            sizes = np.exp(rows[:, 2:4]) * cells[:, 2:] / ratio
+            corners = (rows[:, :2] + cells[:, :2]) * cells[:, 2:] / ratio - sizes / 2
+            kept = list(cv2.dnn.NMSBoxesBatched(np.hstack([corners, sizes]), scores, classes, SCORE, IOU))
+            boxes = np.hstack([corners, corners + sizes]).clip(0, [frame.width, frame.height] * 2)
+            yield np.column_stack([boxes, scores, classes])[kept]
+
+
+def headrace_boxes(model, clips, limit, **settings):
+    frames = {str(index): [] for index in range(len(clips))}
+    with headrace.stream(model, dict(zip(frames, clips, strict=True)), **settings) as results:
+        for result in results:
+            rows = [(*each.box, each.score, each.class_id) for each in result.detections]
+            if result.frame != len(frames[result.stream]):
+                sys.exit(
+                    f"{result.source}: frame {result.frame} came in place of {len(frames[result.stream])}"
+                )
+            frames[result.stream].append(np.reshape(rows, (-1, 6)))
+            if limit and all(len(each) >= limit for each in frames.values()):
+                break
+    return [rows for each in frames.values() for rows in each[:limit]]
+
+
+def agreeing(frames, other_frames):
+    """How many clear boxes of `frames` the other side has too, and how many there are."""
+    matched = total = 0
+    for rows, others in zip(frames, other_frames, strict=True):
+        for row in rows[rows[:, 4] >= SCORE + 0.1]:
+            shared = (
+                (np.minimum(row[2:4], others[:, 2:4]) - np.maximum(row[:2], others[:, :2])).clip(0).prod(1)
+            )
+            union = (row[2:4] - row[:2]).prod() + (others[:, 2:4] - others[:, :2]).prod(1) - shared
+            same = (others[:, 5] == row[5]) & (shared >= 0.9 * union) & (abs(others[:, 4] - row[4]) <= 0.05)
+            matched, total = matched + int(same.any()), total + 1
+    return matched, total
+
+
+def report(name, frames, other_frames, share):
+    counts = agreeing(frames, other_frames), agreeing(other_frames, frames)
+    passed = all(total > 0 and matched >= share * total for matched, total in counts)
+    shown = " and ".join(f"{matched}/{total} ({matched / max(total, 1):.1%})" for matched, total in counts)
+    print(f"  against {name}: {shown}: {'the same' if passed else 'DIFFERENT'}")
+    return passed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("clips", nargs="+")
+    parser.add_argument("--frames", type=int, help="compare only each clip's first frames")
+    parser.add_argument("--device")
+    parser.add_argument("--precision", nargs="+", default=["auto"])
+    parser.add_argument("--batch", type=int, nargs="+", default=[1])
+    parser.add_argument("--stages", type=int, nargs="+", default=[1])
+    arguments = parser.parse_args()
+
+    session = onnxruntime.InferenceSession(arguments.model, providers=["CPUExecutionProvider"])
+    expected = [rows for clip in arguments.clips for rows in script_boxes(session, clip, arguments.frames)]
+    model = headrace.load(arguments.model, "yolox", score=SCORE, iou=IOU)
+    verdicts, firsts = [], {}
+    for precision, batch, stages in itertools.product(arguments.precision, arguments.batch, arguments.stages):
+        settings = {"device": arguments.device, "precision": precision, "batch": batch, "stages": stages}
+        started = time.perf_counter()
+        actual = headrace_boxes(model, arguments.clips, arguments.frames, **settings)
+        print(
+            f"{settings}: {len(actual)} frames in {time.perf_counter() - started:.1f} s, compiling included"
+        )
+        verdicts.append(report("the script", actual, expected, 0.98))
+        first = firsts.setdefault(precision, actual)
+        if first is not actual:
+            verdicts.append(report("the first settings", actual, first, 1))
+    sys.exit(0 if all(verdicts) else 1)
+
+
+if __name__ == "__main__":
+    main()

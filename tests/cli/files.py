@@ -1,0 +1,40 @@
+"""A model, its labels and two clips in a folder, and a way to run the command there."""
+
+import subprocess
+import sys
+
+import av
+import numpy as np
+import onnx
+
+from tests.models.networks import blank, colour_classifier
+
+COLOURS = ["red", "green", "blue"]
+HEADRACE = [sys.executable, "-m", "headrace"]
+
+
+def write_clip(path, colours):
+    """Ten frames a second, each all of the colour with that index."""
+    with av.open(path, "w") as container:
+        track = container.add_stream("libx264", rate=10, width=64, height=48, options={"preset": "ultrafast"})
+        for colour in colours:
+            frame = av.VideoFrame.from_ndarray(blank(64, 48, np.eye(3)[colour] * 255), "rgb24")
+            container.mux(track.encode(frame))
+        container.mux(track.encode())
+
+
+def fill(folder):
+    onnx.save(
+        colour_classifier({"preset": "imagenet", "labels": "\n".join(COLOURS)}), folder / "colours.onnx"
+    )
+    onnx.save(colour_classifier(), folder / "bare.onnx")
+    (folder / "labels.txt").write_text("rot\ngrün\nblau\n", encoding="utf-8")
+    write_clip(folder / "a.mp4", [0] * 6 + [1] * 4)
+    write_clip(folder / "b.mp4", [2] * 5)
+    return folder
+
+
+def run(folder, *command, **options):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done

@@ -1,0 +1,57 @@
+"""Small networks for testing heads: they give set answers, or show what they were fed."""
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+REFERENCE = {"backends": ["reference"]}
+
+
+def onnx_model(nodes, input_shape, outputs, constants=None, metadata=None, input_type=TensorProto.FLOAT):
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info("images", input_type, input_shape)],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants or {}).items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, metadata or {})
+    return model
+
+
+def echo(shape, input_type=TensorProto.FLOAT, metadata=None):
+    """Its output `seen` is its input."""
+    nodes = [helper.make_node("Identity", ["images"], ["seen"])]
+    return onnx_model(nodes, shape, ["seen"], metadata=metadata, input_type=input_type)
+
+
+def answering(outputs, size=(64, 64), metadata=None, last_op="Identity"):
+    """Gives these float outputs for any picture. They depend on the input, so nothing folds away."""
+    nodes = [
+        helper.make_node("ReduceMax", ["images"], ["peak"], keepdims=0),
+        helper.make_node("Mul", ["peak", "zero"], ["nothing"]),
+    ]
+    constants = {"zero": np.float32(0)}
+    for name, value in outputs.items():
+        constants[f"{name}/value"] = np.asarray(value, np.float32)
+        nodes.append(helper.make_node("Add", [f"{name}/value", "nothing"], [f"{name}/sum"]))
+        nodes.append(helper.make_node(last_op, [f"{name}/sum"], [name]))
+    return onnx_model(nodes, [1, 3, size[1], size[0]], outputs, constants, metadata)
+
+
+def colour_classifier(metadata=None):
+    """Three logits: ten times the mean of the red, green and blue inputs."""
+    nodes = [
+        helper.make_node("GlobalAveragePool", ["images"], ["pooled"]),
+        helper.make_node("Flatten", ["pooled"], ["means"]),
+        helper.make_node("Mul", ["means", "ten"], ["logits"]),
+    ]
+    return onnx_model(nodes, [1, 3, 16, 16], ["logits"], {"ten": np.float32(10)}, metadata)
+
+
+def blank(width, height, colour=(0, 0, 0)):
+    return np.full((height, width, 3), colour, np.uint8)
+
+
+def found(result):
+    return [(each.label, round(each.score, 4), each.box) for each in result.detections]

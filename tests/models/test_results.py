@@ -1,0 +1,110 @@
+import dataclasses
+import json
+import pickle
+import subprocess
+import sys
+
+import attrs
+import numpy as np
+import pytest
+
+import headrace
+from headrace import Classification, Detection, Result, Segmentation, UsageError
+
+FULL = Result(
+    stream="yard",
+    source="yard.mp4",
+    frame=12,
+    time=0.96,
+    timestamp=1.7e9,
+    width=8,
+    height=4,
+    detections=[Detection("car", 2, 0.91, [1, 2, 3, 4], 7, keypoints=[[1.5, 2.0, 0.5]])],
+    classifications=[Classification("café", 0, 0.5)],
+    segmentation=Segmentation(np.array([[0, 0, 3], [3, 3, 1]], np.uint8), (2, 0, 8, 4)),
+    outputs={
+        "half": np.array([[1.5, np.nan, -np.inf]], np.float16),
+        "empty": np.zeros((0, 4), np.int64),
+        "flag": np.array(True),
+    },
+    value={"text": "hello", "points": np.eye(2)},
+)
+
+
+def through_json(result):
+    return Result.from_dict(json.loads(json.dumps(result.to_dict(), allow_nan=False)))
+
+
+@pytest.mark.parametrize("copy", [through_json, lambda result: pickle.loads(pickle.dumps(result))])
+@pytest.mark.parametrize("result", [FULL, Result()])
+def test_a_result_survives_storage(copy, result):
+    restored = copy(result)
+    assert restored == result
+    assert hash(restored) == hash(result)
+    assert [each.dtype for each in restored.outputs.values()] == [
+        each.dtype for each in result.outputs.values()
+    ]
+
+
+def test_results_differ_by_the_content_of_their_arrays():
+    assert attrs.evolve(FULL, outputs={**FULL.outputs, "flag": np.array(False)}) != FULL
+    assert attrs.evolve(FULL, value={"text": "hello", "points": np.ones((2, 2))}) != FULL
+
+
+def test_results_are_frozen():
+    with pytest.raises(AttributeError):
+        FULL.frame = 0
+    assert isinstance(FULL.detections, tuple)
+
+
+def test_the_shortest_documented_line_is_read_and_written_back():
+    detection = {"label": "car", "class_id": 2, "score": 0.91, "box": [301.5, 88.0, 460.2, 371.9]}
+    line = {
+        "stream": "yard",
+        "frame": 12,
+        "time": 0.96,
+        "width": 768,
+        "height": 432,
+        "detections": [detection],
+    }
+    written = Result.from_dict({**line, "from_the_future": 1}).to_dict()
+    assert written == {**line, "version": 1, "source": "", "timestamp": None, "classifications": []}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"version": 2}, "format version 2.*Upgrade"),
+        ({"stream": "a"}, "'frame' is missing"),
+        ("a line that was never parsed", "json.loads"),
+        (
+            {**Result().to_dict(), "detections": [{"label": "a", "class_id": 0, "score": 1, "box": [1]}]},
+            "not a result",
+        ),
+    ],
+)
+def test_other_data_is_refused(data, message):
+    with pytest.raises(UsageError, match=message):
+        Result.from_dict(data)
+
+
+def test_a_users_value_becomes_plain_data():
+    plate = dataclasses.make_dataclass("Plate", ["text", "score"])("AB 12", np.float32(0.5))
+    assert Result(value=[plate, np.arange(2)]).to_dict()["value"] == [{"text": "AB 12", "score": 0.5}, [0, 1]]
+
+
+def test_a_segmentation_spreads_over_its_box():
+    expected = [[-1, -1, 0, 0, 0, 0, 3, 3]] * 2 + [[-1, -1, 3, 3, 3, 3, 1, 1]] * 2
+    assert FULL.segmentation.to_frame(8, 4).tolist() == expected
+
+
+def test_every_public_name_exists():
+    lazy = {name for names in headrace._NAMES_BY_MODULE.values() for name in names}
+    assert lazy <= set(headrace.__all__)
+    assert [getattr(headrace, name).__name__ for name in headrace.__all__] == headrace.__all__
+    assert not hasattr(headrace, "lode")
+
+
+def test_importing_the_package_loads_no_dependency():
+    code = "import sys, headrace; print(list({'numpy', 'trio', 'onnx', 'av', 'pyopencl'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
