@@ -1,9 +1,49 @@
-"""Writes small .tflite files with LiteRT's schema classes, and runs them on LiteRT."""
+"""Writes small .tflite files, and runs them on LiteRT. Only running needs LiteRT to be installed."""
+
+import importlib
+from types import SimpleNamespace
 
 import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+import pytest
+import tflite
+
+
+class Table(SimpleNamespace):
+    """A table of the schema. A field holds a number, text, a table, an array, or a list of tables or ints."""
+
+    def __init__(self, schema_name, **fields):
+        super().__init__(schema_name=schema_name, **fields)
+
+    def pack(self, builder):
+        fields = {name: _packed(builder, value) for name, value in vars(self).items() if value is not None}
+        del fields["schema_name"]
+        module = importlib.import_module(f"tflite.{self.schema_name}")
+        module.Start(builder)
+        for name, value in fields.items():
+            getattr(module, f"Add{name[0].upper()}{name[1:]}")(builder, value)
+        return module.End(builder)
+
+
+def _packed(builder, value):
+    if isinstance(value, Table):
+        return value.pack(builder)
+    if isinstance(value, str):
+        return builder.CreateString(value)
+    if isinstance(value, bytes):
+        builder.Prep(16, len(value))  # LiteRT wants constants aligned
+        return builder.CreateByteVector(value)
+    if isinstance(value, np.ndarray):
+        return builder.CreateNumpyVector(value)
+    if not isinstance(value, list | tuple):
+        return value
+    if not any(isinstance(each, Table) for each in value):
+        return builder.CreateNumpyVector(np.array(value, np.int32))
+    offsets = [each.pack(builder) for each in value]
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return builder.EndVector()
 
 
 class Model:
@@ -13,20 +53,23 @@ class Model:
         self.random = np.random.default_rng(seed)
         self.scope = "t"
         self.feeds = {}
-        self.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
-        self.root = schema.ModelT(
-            version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
+        self.graph = Table("SubGraph", tensors=[], inputs=[], outputs=[], operators=[])
+        self.root = Table(
+            "Model", version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[Table("Buffer")]
         )
 
     def tensor(self, shape=(), dtype="f4", quantization=None, **fields):
-        code = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        code = getattr(tflite.TensorType, np.dtype(dtype).name.upper())
         name = f"{self.scope}/{len(self.graph.tensors)}"
-        tensor = schema.TensorT(**{"shape": list(shape), "type": code, "name": name, **fields})
+        tensor = Table("Tensor", **{"shape": list(shape), "type": code, "name": name, **fields})
         if quantization:
             scale, zero_point, axis = (*quantization, 0)[:3]
-            scale, zero_point = (np.ravel(each).tolist() for each in np.broadcast_arrays(scale, zero_point))
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=scale, zeroPoint=zero_point, quantizedDimension=axis
+            scale, zero_point = map(np.ravel, np.broadcast_arrays(scale, zero_point))
+            tensor.quantization = Table(
+                "QuantizationParameters",
+                scale=scale.astype("f4"),
+                zeroPoint=zero_point.astype("i8"),
+                quantizedDimension=axis,
             )
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
@@ -40,9 +83,8 @@ class Model:
         if np.dtype(dtype).kind == "b":
             return self.random.random(shape) < 0.5
         limits = np.iinfo(dtype if np.dtype(dtype).itemsize <= 2 else np.int8)
-        return self.random.integers(limits.min + (limits.min < 0), limits.max, shape, endpoint=True).astype(
-            dtype
-        )
+        lowest = limits.min + (limits.min < 0)
+        return self.random.integers(lowest, limits.max, shape, endpoint=True).astype(dtype)
 
     def input(self, shape, dtype="f4", quantization=None, **fields):
         return self.feed(self.sample(shape, dtype), quantization, **fields)
@@ -55,7 +97,7 @@ class Model:
 
     def constant(self, value, dtype="i4", quantization=None, **fields):
         value = np.asarray(value, dtype)
-        self.root.buffers.append(schema.BufferT(data=np.frombuffer(value.tobytes(), np.uint8)))
+        self.root.buffers.append(Table("Buffer", data=value.tobytes()))
         fields = {"shape": value.shape, "buffer": len(self.root.buffers) - 1, **fields}
         return self.tensor(dtype=dtype, quantization=quantization, **fields)
 
@@ -65,16 +107,24 @@ class Model:
     def op(self, kind, inputs, options=None, *, to="f4", outputs=None, custom=None, keep=True, **fields):
         """Inputs that are lists become int32 constants. `to` is a dtype, or a dtype and a quantisation."""
         inputs = [self.constant(each) if isinstance(each, list) else each for each in inputs]
-        outputs = outputs or [self.tensor((), *(to if isinstance(to, tuple) else (to,)))]
-        code = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
+        if not outputs:
+            outputs = [self.tensor((), *(to if isinstance(to, tuple) else (to,)))]
+            self.graph.tensors[-1].name += f"/{kind}"
+        code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         self.root.operatorCodes.append(
-            schema.OperatorCodeT(min(code, 127), kind, 2 if kind == "BROADCAST_TO" else 1, code)
+            Table(
+                "OperatorCode",
+                deprecatedBuiltinCode=min(code, 127),
+                builtinCode=code,
+                customCode=kind,
+                version=2 if kind == "BROADCAST_TO" else 1,
+            )
         )
-        operator = schema.OperatorT(opcodeIndex=len(self.graph.operators), inputs=inputs, outputs=outputs)
+        operator = Table("Operator", opcodeIndex=len(self.graph.operators), inputs=inputs, outputs=outputs)
         if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
-        operator.customOptions = custom and list(custom)
+            operator.builtinOptionsType = getattr(tflite.BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = Table(f"{options}Options", **fields)
+        operator.customOptions = custom and bytes(custom)
         self.graph.operators.append(operator)
         if keep:
             self.graph.outputs += outputs
@@ -82,7 +132,7 @@ class Model:
 
     def to_bytes(self):
         builder = flatbuffers.Builder()
-        builder.Finish(self.root.Pack(builder), b"TFL3")
+        builder.Finish(self.root.pack(builder), b"TFL3")
         return bytes(builder.Output())
 
     def save(self, folder):
@@ -90,9 +140,15 @@ class Model:
         path.write_bytes(self.to_bytes())
         return path
 
-    def litert(self, resolver=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
-        """A function from feeds to outputs. Variables keep their values between calls."""
-        interpreter = Interpreter(model_content=self.to_bytes(), experimental_op_resolver_type=resolver)
+    def litert(self, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+        """A function from feeds to outputs. Variables keep their values between calls.
+
+        Skips the test where LiteRT is not installed.
+        """
+        runtime = pytest.importorskip("ai_edge_litert.interpreter")
+        interpreter = runtime.Interpreter(
+            model_content=self.to_bytes(), experimental_op_resolver_type=runtime.OpResolverType[resolver]
+        )
         for each in interpreter.get_input_details():
             interpreter.resize_tensor_input(each["index"], self.feeds[each["name"]].shape)
         interpreter.allocate_tensors()
@@ -104,3 +160,12 @@ class Model:
             return {self.name(index): interpreter.get_tensor(index) for index in self.graph.outputs}
 
         return run
+
+
+def model_of(*cases, seed=0):
+    """One model with the operators that each of those functions adds."""
+    model = Model(seed)
+    for case in cases:
+        model.scope = case.__name__
+        case(model)
+    return model

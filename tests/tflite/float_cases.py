@@ -5,27 +5,17 @@ import itertools
 import numpy as np
 from flatbuffers import flexbuffers
 
+from tests.tflite.files import Table
+
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 
 
 def unary(m):
     x, positive = m.feed(3 * m.sample((2, 5, 3))), m.feed(np.abs(m.sample((2, 7))) + np.float32(0.1))
-    for kind in (
-        "ABS",
-        "CEIL",
-        "COS",
-        "ELU",
-        "EXP",
-        "FLOOR",
-        "HARD_SWISH",
-        "LOGISTIC",
-        "NEG",
-        "RELU",
-        "RELU6",
-    ):
+    for kind in ("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "NEG", "RELU"):
         m.op(kind, [x])
-    for kind in ("RELU_0_TO_1", "RELU_N1_TO_1", "SIGN", "SIN", "SQUARE", "TANH", "ZEROS_LIKE"):
+    for kind in ("RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "SIGN", "SIN", "SQUARE", "TANH", "ZEROS_LIKE"):
         m.op(kind, [x])
     for kind in ("LOG", "SQRT", "RSQRT"):
         m.op(kind, [positive])
@@ -118,6 +108,32 @@ def half_weights(m):
         m.op("DEQUANTIZE", [m.weights(shape, "f2")], keep=False) for shape in ((4, 1, 1, 3), (4,))
     )
     m.op("CONV_2D", [m.input((1, 2, 2, 3)), weights, bias], "Conv2D", strideH=1, strideW=1)
+
+
+def sparse_weights(m):
+    """A matrix [4, 6] in compressed rows, and one in blocks of 2 by 3."""
+
+    def compressed(segments, indices):
+        return Table(
+            "DimensionMetadata",
+            format=1,
+            arraySegmentsType=1,
+            arraySegments=Table("Int32Vector", values=segments),
+            arrayIndicesType=3,
+            arrayIndices=Table("Uint8Vector", values=np.uint8(indices)),
+        )
+
+    def dense(size):
+        return Table("DimensionMetadata", denseSize=size)
+
+    rows = [dense(4), compressed([0, 2, 2, 3, 5], [0, 5, 3, 1, 2])]
+    blocks = [dense(2), compressed([0, 1, 3], [1, 0, 1]), dense(2), dense(3)]
+    for count, levels, block_map in ((5, rows, []), (18, blocks, [0, 1])):
+        order = list(range(len(levels)))
+        sparsity = Table("SparsityParameters", traversalOrder=order, blockMap=block_map, dimMetadata=levels)
+        weights = m.constant(m.sample(count), "f4", shape=(4, 6), sparsity=sparsity)
+        inputs = [m.input((3, 6)), m.op("DENSIFY", [weights], keep=False), -1]
+        m.op("FULLY_CONNECTED", inputs, "FullyConnected")
 
 
 def pools(m):
@@ -217,7 +233,10 @@ def post_process(m, regular=False, **changes):
         "nms_iou_threshold": 0.4,
         "use_regular_nms": regular,
         "_output_quantized": True,
-        **{"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0},
+        "y_scale": 10.0,
+        "x_scale": 8.0,
+        "h_scale": 5.0,
+        "w_scale": 4.0,
         **changes,
     }
     anchors = m.constant(m.random.uniform(0.2, 0.6, (40, 4)), "f4")
@@ -260,7 +279,15 @@ def basic_lstm(m):
 
 GROUPS = {
     "elementwise": [unary, binary, integers_and_booleans, reductions],
-    "spatial": [convolutions, transposed_convolutions, products, half_weights, pools, resizes],
+    "spatial": [
+        convolutions,
+        transposed_convolutions,
+        products,
+        half_weights,
+        sparse_weights,
+        pools,
+        resizes,
+    ],
     "movement": [shapes, joins_and_splits, slices, pads_and_blocks],
     "selection": [indexing, suppression, post_process, regular_post_process],
     "recurrent": [lstm_sequences, basic_lstm],

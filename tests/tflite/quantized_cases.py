@@ -1,6 +1,7 @@
 """Quantised operators. Their output ranges are wide enough that few values are clamped."""
 
 import numpy as np
+from tflite import TensorType
 
 from tests.tflite.float_cases import RELU, RELU6, SAME, TANH, VALID
 
@@ -63,6 +64,15 @@ def sixteen_bit_activations(m):
     m.op("CONV_2D", inputs, "Conv2D", to=("i2", (2e-3, 0)), strideH=1, strideW=1)
 
 
+def four_bit_weights(m):
+    steps = m.random.integers(-7, 8, (4, 1, 3, 3)).astype("i1")
+    packed = steps.ravel()[::2] & 15 | steps.ravel()[1::2] << 4
+    weights = m.constant(packed, "i1", ([0.1, 0.05, 0.07, 0.02], 0), shape=steps.shape, type=TensorType.INT4)
+    bias = m.constant([90, -40, 0, 7], "i4", ([0.002, 0.001, 0.0014, 0.0004], 0))
+    inputs = [m.input((1, 4, 4, 3), "i1", (0.02, 3)), weights, bias]
+    m.op("CONV_2D", inputs, "Conv2D", to=("i1", (0.06, -5)), strideH=1, strideW=1)
+
+
 def lstm(m):
     hidden, cell = ("u1", (2**-7, 128)), ("i2", (2**-11, 0))
     constants = [m.weights((16, 7), "u1", (0.004, 120)), m.weights((16,), "i4", (0.004 / 128, 0))]
@@ -83,4 +93,4 @@ def int8(m):
     arithmetic(m, "i1")
 
 
-GROUPS = {"uint8": [uint8, lstm], "int8": [int8, sixteen_bit_activations]}
+GROUPS = {"uint8": [uint8, lstm], "int8": [int8, sixteen_bit_activations, four_bit_weights]}
