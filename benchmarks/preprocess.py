@@ -67,8 +67,8 @@ def main():
         feed = Feed("images", (), target, "rgb", "stretch", "center", (0.0,) * 3, (1.0,) * 3, (0.0,) * 3)
         (ours, on_host), theirs = headrace_costs(device, feed, frame, arguments.batch), pyav_cost(frame, side)
         print(
-            f"{side}x{side}: {ours * 1e6:.0f} us a frame ({1 / ours:.0f} frames/s), {on_host * 1e6:.0f} us of it "
-            f"enqueueing; {theirs / ours:.1f}x one thread of PyAV and NumPy"
+            f"{side}x{side}: {ours * 1e6:.0f} us a frame ({1 / ours:.0f} frames/s), "
+            f"{on_host * 1e6:.0f} us of it enqueueing; {theirs / ours:.1f}x one thread of PyAV and NumPy"
         )
 
 

@@ -15,6 +15,7 @@ from headrace.graph.tensor import Tensor
 from headrace.stages.feed import Channels, Feed, Levels, picture_input
 from headrace.stages.presets import Preset
 from headrace.stages.transform import Align, Fit, Size
+from headrace.stages.values import is_number
 
 MAX_INPUT_SIDE = 8192
 MAX_DETECTIONS = 10_000
@@ -89,16 +90,10 @@ def _as_list(value: Any) -> list[Any]:
     )
 
 
-def _is_number(value: object, low: float, high: float, kind: type = numbers.Real) -> bool:
-    return (
-        isinstance(value, kind) and not isinstance(value, bool) and low <= typing.cast(float, value) <= high
-    )
-
-
 def _size(name: str, value: Any) -> Size:
     sides = _as_list(value)
     if len(sides) not in (1, 2) or not all(
-        _is_number(side, 1, MAX_INPUT_SIDE, numbers.Integral) for side in sides
+        is_number(side, 1, MAX_INPUT_SIDE, numbers.Integral) for side in sides
     ):
         raise _refusal(name, value, f"a side or (width, height), in whole pixels from 1 to {MAX_INPUT_SIDE}")
     return int(sides[0]), int(sides[-1])
@@ -107,7 +102,7 @@ def _size(name: str, value: Any) -> Size:
 def _levels(name: str, value: Any) -> Levels:
     levels = _as_list(value)
     low, high = (math.ulp(0), 2**16) if name == "std" else (0, 255)
-    if len(levels) not in (1, 3) or not all(_is_number(level, low, high) for level in levels):
+    if len(levels) not in (1, 3) or not all(is_number(level, low, high) for level in levels):
         wanted = "above 0" if name == "std" else "from 0 to 255"
         raise _refusal(name, value, f"one number or three, {wanted}, on the pixels' scale")
     if name != "pad" and 0 < max(levels) < 1:
@@ -130,13 +125,13 @@ def _word(choices: Sequence[str]) -> Any:
 
 
 def _fraction(name: str, value: Any) -> float:
-    if not _is_number(value, 0, 1):
+    if not is_number(value, 0, 1):
         raise _refusal(name, value, "a number from 0 to 1")
     return float(value)
 
 
 def _count(name: str, value: Any) -> int:
-    if not _is_number(value, 1, MAX_DETECTIONS, numbers.Integral):
+    if not is_number(value, 1, MAX_DETECTIONS, numbers.Integral):
         raise _refusal(name, value, f"a whole number from 1 to {MAX_DETECTIONS}")
     return int(value)
 

@@ -15,7 +15,8 @@ from headrace.stages.heads.detr import detr_head
 from headrace.stages.heads.head import Head, MisfitError, Reading
 from headrace.stages.heads.segment import segment_head
 from headrace.stages.heads.ssd import ssd_head
-from headrace.stages.heads.yolo import yolo_head, yolox_head
+from headrace.stages.heads.yolo import yolo_head
+from headrace.stages.heads.yolox import yolox_head
 from headrace.stages.labels import Classes
 from headrace.stages.transform import Align, Fit, Size
 

@@ -1,42 +1,23 @@
 """What a model found in a frame, as frozen values and as versioned plain data."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from headrace.errors import UsageError
+from headrace.stages.masks import Mask, Segmentation
 from headrace.stages.plain import plain
+from headrace.stages.values import BY_CONTENT, Box, Points, as_box, as_points
+
+if TYPE_CHECKING:
+    import supervision
 
 FORMAT_VERSION = 1  # new keys leave it alone; it rises when an old key changes its meaning
 
-Box = tuple[float, float, float, float]
-
-
-def _box(values: Iterable[float]) -> Box:
-    x1, y1, x2, y2 = values
-    return float(x1), float(y1), float(x2), float(y2)
-
-
-def _points(points: Iterable[Iterable[float]]) -> tuple[tuple[float, ...], ...]:
-    return tuple([tuple(map(float, point)) for point in points])
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Equality that reaches the arrays inside containers."""
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        both_float = all(np.asarray(each).dtype.kind == "f" for each in (a, b))
-        return np.array_equal(a, b, equal_nan=both_float)
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    return bool(a == b)
-
-
-_BY_CONTENT = attrs.cmp_using(eq=_same, require_same_type=False)
+Outputs = Mapping[str, NDArray[Any]]
 
 
 @attrs.frozen
@@ -55,16 +36,29 @@ class Classification:
         return cls(data["label"], data["class_id"], data["score"])
 
 
+def _classifications(items: Iterable[Classification]) -> tuple[Classification, ...]:
+    return tuple(items)
+
+
 @attrs.frozen
 class Detection:
-    """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels."""
+    """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels.
+
+    `classifications`, `outputs` and `value` hold a second model's answer for its crop.
+    """
 
     label: str
     class_id: int
     score: float
-    box: Box = attrs.field(converter=_box)
+    box: Box = attrs.field(converter=as_box)
     track_id: int | None = None
-    keypoints: tuple[tuple[float, ...], ...] = attrs.field(default=(), converter=_points, kw_only=True)
+    keypoints: Points = attrs.field(default=(), converter=as_points, kw_only=True)
+    mask: Mask | None = attrs.field(default=None, kw_only=True)
+    classifications: tuple[Classification, ...] = attrs.field(
+        default=(), converter=_classifications, kw_only=True
+    )
+    outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False, kw_only=True)
+    value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
         data = {
@@ -77,55 +71,51 @@ class Detection:
             data["track_id"] = int(self.track_id)
         if self.keypoints:
             data["keypoints"] = plain(self.keypoints)
+        if self.mask is not None:
+            data["mask"] = self.mask.to_dict()
+        if self.classifications:
+            data["classifications"] = [each.to_dict() for each in self.classifications]
+        _write_answers(data, self.outputs, self.value)
         return data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        label, class_id, score, box = (data[key] for key in ("label", "class_id", "score", "box"))
-        return cls(label, class_id, score, box, data.get("track_id"), keypoints=data.get("keypoints", ()))
+        return cls(
+            **{key: data[key] for key in ("label", "class_id", "score", "box")},
+            track_id=data.get("track_id"),
+            keypoints=data.get("keypoints", ()),
+            mask=Mask.from_dict(data["mask"]) if "mask" in data else None,
+            **_read_answers(data),
+        )
 
 
-@attrs.frozen
-class Segmentation:
-    """A class for each cell of a grid, at the model's resolution, that covers `box` of the frame."""
-
-    class_ids: NDArray[np.integer[Any]] = attrs.field(eq=_BY_CONTENT, hash=False, repr=False)
-    box: Box = attrs.field(converter=_box)
-
-    def to_frame(self, width: int, height: int) -> NDArray[np.int32]:
-        """The class of each pixel of a frame of that size, or -1 where the model did not look."""
-        x1, y1, x2, y2 = self.box
-        bordered = np.pad(self.class_ids.astype(np.int32), 1, constant_values=-1)
-
-        def cells(pixels: int, start: float, end: float, count: int) -> NDArray[np.intp]:
-            position = (np.arange(pixels) + 0.5 - start) * count / (end - start)
-            return np.clip(np.floor(position).astype(np.intp), -1, count) + 1
-
-        rows, columns = self.class_ids.shape
-        return bordered.take(cells(height, y1, y2, rows), 0).take(cells(width, x1, x2, columns), 1)
-
-    def to_dict(self) -> dict[str, Any]:
-        flat = self.class_ids.ravel()
-        starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-        return {
-            "box": list(self.box),
-            "shape": list(self.class_ids.shape),
-            "class_ids": flat[starts].tolist(),
-            "run_lengths": np.diff(starts, append=flat.size).tolist(),
+def _write_answers(data: dict[str, Any], outputs: Outputs, value: Any) -> None:
+    if outputs:
+        data["outputs"] = plain(outputs)
+        data["output_types"] = {
+            name: {"dtype": array.dtype.name, "shape": list(array.shape)} for name, array in outputs.items()
         }
+    if value is not None:
+        data["value"] = plain(value)
 
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        flat = np.repeat(np.array(data["class_ids"], np.int32), data["run_lengths"])
-        return cls(flat.reshape(data["shape"]), data["box"])
+
+def _read_answers(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "classifications": map(Classification.from_dict, data.get("classifications", ())),
+        "outputs": {
+            name: np.array(data["outputs"][name], type["dtype"]).reshape(type["shape"])
+            for name, type in data.get("output_types", {}).items()
+        },
+        "value": data.get("value"),
+    }
 
 
 def _detections(items: Iterable[Detection]) -> tuple[Detection, ...]:
     return tuple(items)
 
 
-def _classifications(items: Iterable[Classification]) -> tuple[Classification, ...]:
-    return tuple(items)
+def _track_ids(items: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(int, items))
 
 
 @attrs.frozen(kw_only=True)
@@ -142,8 +132,15 @@ class Result:
     detections: tuple[Detection, ...] = attrs.field(default=(), converter=_detections)
     classifications: tuple[Classification, ...] = attrs.field(default=(), converter=_classifications)
     segmentation: Segmentation | None = None
-    outputs: Mapping[str, NDArray[Any]] = attrs.field(factory=dict, eq=_BY_CONTENT, hash=False)
-    value: Any = attrs.field(default=None, eq=_BY_CONTENT, hash=False)
+    outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False)
+    value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False)
+    ended_tracks: tuple[int, ...] = attrs.field(default=(), converter=_track_ids)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """The detections as `supervision.Detections`. A box without a track has the `tracker_id` -1."""
+        from headrace.stages.interop import to_supervision
+
+        return to_supervision(self.detections)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` accepts: one line of `headrace run`."""
@@ -161,14 +158,9 @@ class Result:
         }
         if self.segmentation is not None:
             data["segmentation"] = self.segmentation.to_dict()
-        if self.outputs:
-            data["outputs"] = plain(self.outputs)
-            data["output_types"] = {
-                name: {"dtype": array.dtype.name, "shape": list(array.shape)}
-                for name, array in self.outputs.items()
-            }
-        if self.value is not None:
-            data["value"] = plain(self.value)
+        _write_answers(data, self.outputs, self.value)
+        if self.ended_tracks:
+            data["ended_tracks"] = list(self.ended_tracks)
         return data
 
     @classmethod
@@ -183,14 +175,10 @@ class Result:
         try:
             return cls(
                 **{key: data[key] for key in ("stream", "frame", "time", "width", "height")},
-                **{key: data[key] for key in ("source", "timestamp", "value") if key in data},
+                **{key: data[key] for key in ("source", "timestamp", "ended_tracks") if key in data},
                 detections=map(Detection.from_dict, data.get("detections", ())),
-                classifications=map(Classification.from_dict, data.get("classifications", ())),
                 segmentation=Segmentation.from_dict(data["segmentation"]) if "segmentation" in data else None,
-                outputs={
-                    name: np.array(data["outputs"][name], type["dtype"]).reshape(type["shape"])
-                    for name, type in data.get("output_types", {}).items()
-                },
+                **_read_answers(data),
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
@@ -207,8 +195,9 @@ class Findings:
     detections: tuple[Detection, ...] = ()
     classifications: tuple[Classification, ...] = ()
     segmentation: Segmentation | None = None
-    outputs: Mapping[str, NDArray[Any]] = attrs.field(factory=dict)
+    outputs: Outputs = attrs.field(factory=dict)
     value: Any = None
+    weak_detections: tuple[Detection, ...] = ()  # below the user's threshold, for the tracker alone
 
     def to_result(
         self,

@@ -27,6 +27,7 @@ class Transform:
     region: PixelRectangle
     content: PixelRectangle
     input_size: Size
+    frame_size: Size
 
     @functools.cached_property
     def scale(self) -> tuple[float, float]:
@@ -71,7 +72,7 @@ def fit_into(
         ratio = min(ratios) if fit == "letterbox" else max(ratios)
         size = [max(1, round(side * ratio)) for side in extent]
     left, top = (int((input_size[axis] - size[axis]) / 2) if align == "center" else 0 for axis in (0, 1))
-    return Transform(region, (left, top, left + size[0], top + size[1]), input_size)
+    return Transform(region, (left, top, left + size[0], top + size[1]), input_size, frame_size)
 
 
 def _pixels_inside(rectangle: Rectangle, frame_size: Size) -> PixelRectangle:

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from headrace.loading import load
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
     from headrace.stages.heads.custom import Candidates, HeadContext
+    from headrace.stages.masks import Mask, Segmentation
     from headrace.stages.model import Model
-    from headrace.stages.results import Classification, Detection, Result, Segmentation
+    from headrace.stages.results import Classification, Detection, Result
+    from headrace.stages.tracking import Tracker
     from headrace.stages.video import Source
     from headrace.streaming import BlockingPipeline, Pipeline, open_pipeline, stream
 
@@ -30,6 +32,7 @@ __all__ = [
     "GraphBuilder",
     "HeadContext",
     "HeadraceError",
+    "Mask",
     "Model",
     "ModelError",
     "Pipeline",
@@ -45,6 +48,7 @@ __all__ = [
     "StreamEvent",
     "StreamStatistics",
     "Tensor",
+    "Tracker",
     "UsageError",
     "load",
     "open_pipeline",
@@ -60,8 +64,10 @@ _NAMES_BY_MODULE = {
     "loading": ["load"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
     "stages.heads.custom": ["Candidates", "HeadContext"],
+    "stages.masks": ["Mask", "Segmentation"],
     "stages.model": ["Model"],
-    "stages.results": ["Classification", "Detection", "Result", "Segmentation"],
+    "stages.results": ["Classification", "Detection", "Result"],
+    "stages.tracking": ["Tracker"],
     "stages.video": ["Source"],
     "streaming": ["BlockingPipeline", "Pipeline", "open_pipeline", "stream"],
 }

@@ -1,7 +1,7 @@
 """What all detectors share: candidates are chosen on the device, then suppressed and mapped on the host."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self
 
 import attrs
 import numpy as np
@@ -10,17 +10,27 @@ from headrace.graph.graph import Graph
 from headrace.graph.layers.rearrange import sliced
 from headrace.graph.ops.candidates import BestClass
 from headrace.graph.tensor import Array, Tensor
-from headrace.stages.heads.head import SCORE_DECIMALS, HeadWriter, Reading, selected_rows
+from headrace.stages.heads.head import (
+    SCORE_DECIMALS,
+    HeadWriter,
+    MisfitError,
+    Reading,
+    selected_rows,
+    with_threshold,
+)
 from headrace.stages.labels import Classes
 from headrace.stages.results import Detection, Findings
 from headrace.stages.transform import Transform
+from headrace.stages.values import Box
 
 PIXEL_DECIMALS = 2
 _DEFAULT_MAX_DETECTIONS = 300
 _CANDIDATES_PER_DETECTION = 10  # about as many cells as see one object
 _LEAST_CAPACITY = 1024
+_ROW_LENGTH = 6
 
 Row = Sequence[float]  # score, class id, x1, y1, x2, y2 in input pixels
+Details = Callable[[int, Box], Mapping[str, Any]]  # from a row's index and frame box, more Detection fields
 
 
 @attrs.frozen
@@ -29,6 +39,7 @@ class BoxFilter:
     score: float
     iou: float | None  # None where the model leaves no duplicates
     max_detections: int
+    weak_score: float = 1.0  # boxes from here up to `score` go to the tracker
 
     @classmethod
     def of(cls, reading: Reading, *, score: float, iou: float | None) -> Self:
@@ -45,29 +56,40 @@ class BoxFilter:
         """How many of the best candidates take part in suppression."""
         return max(_LEAST_CAPACITY, _CANDIDATES_PER_DETECTION * self.max_detections)
 
-    def detections(
-        self, rows: Sequence[Row], transform: Transform, keypoints: Array | None = None
-    ) -> tuple[Detection, ...]:
-        """From candidates above the threshold, best first. `keypoints` are in frame pixels already."""
+    @property
+    def lowest_score(self) -> float:
+        return min(self.score, self.weak_score)
+
+    def findings(self, rows: Sequence[Row], transform: Transform, details: Details | None) -> Findings:
+        """From candidates of at least `lowest_score`, best first."""
         (scale_x, scale_y), (offset_x, offset_y) = transform.scale, transform.offset
         left, top, right, bottom = transform.region
         kept_classes = self.classes.kept
-        found: list[Detection] = []
+        threshold = min(self.score, float(np.float32(self.score)))  # scores may have been float32
+        strong: list[Detection] = []
+        weak: list[Detection] = []
         for index in range(len(rows)) if self.iou is None else _survivors(rows, self.iou):
             score, class_id, x1, y1, x2, y2 = rows[index]
             x1, y1 = max(x1 * scale_x + offset_x, left), max(y1 * scale_y + offset_y, top)
             x2, y2 = min(x2 * scale_x + offset_x, right), min(y2 * scale_y + offset_y, bottom)
             # A box with NaN, or one that lies in the padding, has no area.
             if x1 < x2 and y1 < y2 and (kept_classes is None or class_id in kept_classes):
+                is_strong = score >= threshold
+                fields = details(index, (x1, y1, x2, y2)) if details and is_strong else {}
                 box = [round(value, PIXEL_DECIMALS) for value in (x1, y1, x2, y2)]
-                points = () if keypoints is None else keypoints[index].tolist()
                 label = self.classes.label(int(class_id))
-                found.append(
-                    Detection(label, int(class_id), round(score, SCORE_DECIMALS), box, keypoints=points)
-                )
-                if len(found) == self.max_detections:
+                found = Detection(label, int(class_id), round(score, SCORE_DECIMALS), box, **fields)
+                (strong if is_strong else weak).append(found)
+                if len(strong) + len(weak) == self.max_detections:
                     break
-        return tuple(found)
+        return Findings(detections=tuple(strong), weak_detections=tuple(weak))
+
+
+def keypoints_in_frame(keypoints: Array, transform: Transform) -> Array:
+    """Points (..., 2), or (..., 3) with a confidence, from the input's pixels to the frame's."""
+    mapped = keypoints.astype(np.float64).round(SCORE_DECIMALS)
+    mapped[..., :2] = transform.to_frame(keypoints[..., :2]).round(PIXEL_DECIMALS)
+    return mapped
 
 
 def _survivors(rows: Sequence[Row], iou: float) -> Iterator[int]:
@@ -88,16 +110,43 @@ def _survivors(rows: Sequence[Row], iou: float) -> Iterator[int]:
                 yield index
 
 
+class Extra(Protocol):
+    """Reads the columns that follow a candidate's Row."""
+
+    def details(
+        self, columns: Array, box: Box, outputs: Mapping[str, Array], transform: Transform
+    ) -> Mapping[str, Any]: ...
+
+
 @attrs.frozen
 class Detector:
     graph: Graph
     filter: BoxFilter
+    extra: Extra | None = None
 
     def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        return Findings(detections=self.filter.detections(selected_rows(outputs), transform))
+        rows, extra = selected_rows(outputs), self.extra
+        if extra is None:
+            return self.filter.findings(rows.tolist(), transform, None)
+        return self.filter.findings(
+            rows[:, :_ROW_LENGTH].tolist(),
+            transform,
+            lambda index, box: extra.details(rows[index, _ROW_LENGTH:], box, outputs, transform),
+        )
+
+    def with_weak_detections(self, score: float) -> Self:
+        filter = attrs.evolve(self.filter, weak_score=score)
+        return attrs.evolve(self, graph=with_threshold(self.graph, filter.lowest_score), filter=filter)
 
 
 class DetectorWriter(HeadWriter):
+    def only_table(self, outputs: Iterable[Tensor], expected: str) -> Tensor:
+        """The one output [1, rows, columns], without its first axis."""
+        match list(outputs):
+            case [output] if output.rank == 3 and output.shape[0] == 1 and output.type.size > 0:
+                return self.real(output, output.shape[1:])
+        raise MisfitError(expected)
+
     def columns(self, table: Tensor, start: int, stop: int | None) -> Tensor:
         return sliced(self, table, {1: slice(start, stop)})
 
@@ -117,6 +166,14 @@ class DetectorWriter(HeadWriter):
         classes.check_count(scores.shape[1])
         return self.apply(BestClass(), scores, self.constant(classes.mask(scores.shape[1])), *objectness)
 
-    def detector(self, network: Graph, tables: Sequence[Tensor], filter: BoxFilter) -> Detector:
-        """`tables`, side by side, have the columns of a Row."""
-        return Detector(self.select_rows(network, tables, filter.score, filter.capacity), filter)
+    def detector(
+        self,
+        network: Graph,
+        tables: Sequence[Tensor],
+        filter: BoxFilter,
+        extra: Extra | None = None,
+        **others: Tensor,
+    ) -> Detector:
+        """`tables`, side by side, have the columns of a Row and then those of `extra`."""
+        graph = self.select_rows(network, tables, filter.score, filter.capacity, **others)
+        return Detector(graph, filter, extra)

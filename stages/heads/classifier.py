@@ -33,7 +33,7 @@ class Classifier:
         label = self.classes.label
         best = [
             Classification(label(int(class_id)), int(class_id), round(score, SCORE_DECIMALS))
-            for score, class_id in selected_rows(outputs)
+            for score, class_id in selected_rows(outputs).tolist()
         ]
         return Findings(classifications=tuple(best))
 

@@ -1,7 +1,7 @@
 """Heads that leave the reading to the user: raw outputs, or a function of them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array
-from headrace.stages.heads.boxes import PIXEL_DECIMALS, BoxFilter
+from headrace.stages.heads.boxes import BoxFilter, keypoints_in_frame
 from headrace.stages.heads.head import Reading
-from headrace.stages.results import Detection, Findings
+from headrace.stages.results import Findings
 from headrace.stages.transform import Size, Transform
 
 
@@ -70,24 +70,26 @@ class UserHead:
 
     def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
         answer = self.function(_own_copies(self.graph, outputs), HeadContext(transform))
-        if isinstance(answer, Candidates):
-            return Findings(detections=self._detections(answer, transform))
-        return Findings(value=answer)
+        return self._filtered(answer, transform) if isinstance(answer, Candidates) else Findings(value=answer)
 
-    def _detections(self, candidates: Candidates, transform: Transform) -> tuple[Detection, ...]:
+    def with_weak_detections(self, score: float) -> Self:
+        return attrs.evolve(self, filter=attrs.evolve(self.filter, weak_score=score))
+
+    def _filtered(self, candidates: Candidates, transform: Transform) -> Findings:
         boxes, scores, class_ids, keypoints = _checked(candidates)
-        passing = scores >= self.filter.score
+        scores = scores.astype(np.float64)
+        passing = np.isfinite(scores) & (scores.astype(np.float32) >= self.filter.lowest_score)
         if self.filter.classes.kept is not None:
             passing &= np.isin(class_ids, list(self.filter.classes.kept))
         best = np.flatnonzero(passing)
         if not best.size:
-            return ()
-        best = best[np.argsort(-scores[best].astype(np.float64), kind="stable")[: self.filter.capacity]]
-        if keypoints is not None:
-            keypoints = keypoints[best].astype(np.float64)
-            keypoints[..., :2] = transform.to_frame(keypoints[..., :2]).round(PIXEL_DECIMALS)
+            return Findings()
+        best = best[np.argsort(-scores[best], kind="stable")[: self.filter.capacity]]
         rows = np.column_stack([scores[best], class_ids[best], boxes[best]]).tolist()
-        return self.filter.detections(rows, transform, keypoints)
+        if keypoints is None:
+            return self.filter.findings(rows, transform, None)
+        points = keypoints_in_frame(keypoints[best], transform)
+        return self.filter.findings(rows, transform, lambda index, _: {"keypoints": points[index].tolist()})
 
 
 def user_head(network: Graph, reading: Reading, function: HeadFunction) -> UserHead:

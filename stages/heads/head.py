@@ -1,6 +1,5 @@
 """What every head provides, and what they share."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Protocol, Self
 
@@ -92,15 +91,26 @@ class HeadWriter(GraphWriter):
         state = {name: network.outputs[name] for name in network.states.values()}
         return self.finish({**outputs, **state}, metadata=network.metadata, states=network.states)
 
-    def select_rows(self, network: Graph, tables: Sequence[Tensor], threshold: float, capacity: int) -> Graph:
+    def select_rows(
+        self, network: Graph, tables: Sequence[Tensor], threshold: float, capacity: int, **others: Tensor
+    ) -> Graph:
         """End with the best rows of the tables, whose first column is the score. See `selected_rows`."""
         op = SelectRows(threshold, min(capacity, tables[0].shape[0]))
         rows, count = self.apply_many(op, *tables)
-        return self.replace_outputs(network, {_ROWS: rows, _COUNT: count})
+        return self.replace_outputs(network, {_ROWS: rows, _COUNT: count, **others})
 
 
-def selected_rows(outputs: Mapping[str, Array]) -> list[list[float]]:
+def with_threshold(graph: Graph, threshold: float) -> Graph:
+    """A graph from `HeadWriter.select_rows`, with another threshold."""
+    rows = graph.outputs[_ROWS]
+    nodes = [
+        attrs.evolve(node, op=SelectRows(threshold, rows.shape[0])) if rows in node.outputs else node
+        for node in graph.nodes
+    ]
+    return attrs.evolve(graph, nodes=tuple(nodes))
+
+
+def selected_rows(outputs: Mapping[str, Array]) -> Array:
     """What `HeadWriter.select_rows` kept of one frame, best first."""
-    rows: list[list[float]] = outputs[_ROWS][: outputs[_COUNT].item()].tolist()
-    rows.sort(key=operator.itemgetter(0), reverse=True)
-    return rows
+    rows = outputs[_ROWS][: outputs[_COUNT].item()]
+    return rows.take((-rows[:, 0]).argsort(kind="stable"), 0)

@@ -19,7 +19,8 @@ from headrace.stages.heads.head import (
     network_outputs,
 )
 from headrace.stages.labels import Classes
-from headrace.stages.results import Classification, Findings, Segmentation
+from headrace.stages.masks import Segmentation
+from headrace.stages.results import Classification, Findings
 from headrace.stages.transform import Size, Transform
 
 _EXPECTED = (

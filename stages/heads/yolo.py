@@ -1,122 +1,108 @@
-"""The heads of YOLOX and of Ultralytics' detectors."""
+"""The head of Ultralytics' exports: boxes, alone or with keypoints or masks."""
 
-import math
-from collections.abc import Sequence
-
-import numpy as np
+import re
 
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
-from headrace.graph.tensor import Array, Tensor
+from headrace.graph.tensor import Tensor
 from headrace.stages.feed import picture_input
 from headrace.stages.heads.boxes import BoxFilter, Detector, DetectorWriter
 from headrace.stages.heads.classifier import classifier_head
+from headrace.stages.heads.grids import strides_of
 from headrace.stages.heads.head import Head, MisfitError, Reading, network_outputs
-from headrace.stages.transform import Size
+from headrace.stages.heads.instances import PROTOTYPES, Keypoints, Masks
 
-_STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _ANCHORS_PER_CELL = 3  # in YOLOv5
-_TASK_NAMES = {"obb": "oriented boxes", "pose": "poses", "segment": "instance masks"}
+_TASKS = ("detect", "segment", "pose", "classify")
 _OTHER_WAYS = "Read it with your own head=, or use the preset 'raw'."
-_YOLO_FORMS = (
-    "one output [1, 4 + classes, boxes], [1, boxes, 6] (end to end) or [1, anchors, 5 + classes] (v5)"
+_FORMS = (
+    "one output [1, 4 + classes, boxes], [1, boxes, 6] (end to end) or [1, anchors, 5 + classes] (v5), "
+    "which may carry keypoints, or mask weights for a second output [1, prototypes, H, W]"
 )
-
-
-def yolox_head(network: Graph, reading: Reading) -> Detector:
-    expected = f"one output [1, {_cell_count(reading.input_size, _STRIDE_SETS[0])}, 5 + classes]"
-    writer = DetectorWriter.after(network)
-    table = _only_table(writer, network, expected)
-    strides = _strides(reading.input_size, table.shape[0])
-    if strides is None or table.shape[1] < 6:
-        raise MisfitError(expected)
-    cells = _cells(reading.input_size, strides)
-    corner, stride = writer.constant(cells[:, None, :2]), writer.constant(cells[:, None, 2:])
-    offsets, log_sizes = (writer.pairs(table, start) for start in (0, 2))
-    centres = writer.map("mul", writer.map("add", offsets, corner), stride)
-    boxes = writer.corners(centres, writer.map("mul", writer.map("exp", log_sizes), stride))
-    best = writer.best_class(writer.columns(table, 5, None), reading.classes, writer.columns(table, 4, 5))
-    return writer.detector(network, [best, boxes], BoxFilter.of(reading, score=0.3, iou=0.45))
 
 
 def yolo_head(network: Graph, reading: Reading) -> Head:
     task = network.metadata.get("task", "detect")
     if task == "classify":
         return classifier_head(network, reading)
-    if task != "detect":
+    if task not in _TASKS:
         raise ModelError(
-            f"This model's task is {task!r} ({_TASK_NAMES.get(task, 'unknown to Headrace')}), and the preset "
-            f"'yolo' reads only 'detect' and 'classify'. {_OTHER_WAYS}"
+            f"This model's task is {task!r}{' (oriented boxes)' if task == 'obb' else ''}, and the preset "
+            f"'yolo' reads only {', '.join(map(repr, _TASKS))}. {_OTHER_WAYS}"
         )
     if network.metadata.get("head") == "RTDETRDecoder":
         raise ModelError(f"This is an RT-DETR export, which the preset 'yolo' does not read. {_OTHER_WAYS}")
-    writer = DetectorWriter.after(network)
-    table = _only_table(writer, network, _YOLO_FORMS)
-    rows, columns = table.shape
-    size, labels = reading.input_size, reading.classes.labels
-    # YOLOv5's own exports state no task. A table with one row for each cell is YOLOX's.
-    untold = "task" not in network.metadata
-    if untold and columns >= 6 and _strides(size, rows / _ANCHORS_PER_CELL):
-        scores, objectness = writer.columns(table, 5, None), [writer.columns(table, 4, 5)]
-        return _from_centres(writer, network, reading, table, scores, objectness)
-    if columns == 6 and not (untold and _strides(size, rows)):
-        return _end_to_end(writer, network, reading, table)
-    if rows > 4 and (columns > rows or _strides(size, columns) or (labels and rows == 4 + len(labels))):
-        table = writer.transpose(table, (1, 0))
-        return _from_centres(writer, network, reading, table, writer.columns(table, 4, None), [])
-    raise MisfitError(_YOLO_FORMS)
+    return _Builder(network, reading).detector()
 
 
-def _from_centres(
-    writer: DetectorWriter,
-    network: Graph,
-    reading: Reading,
-    table: Tensor,
-    scores: Tensor,
-    objectness: list[Tensor],
-) -> Detector:
-    centres, sizes = writer.pairs(table, 0), writer.pairs(table, 2)
-    if _is_tflite(network):
-        centres, sizes = (writer.from_fractions(each, reading.input_size) for each in (centres, sizes))
-    boxes = writer.corners(centres, sizes)
-    best = writer.best_class(scores, reading.classes, *objectness)
-    return writer.detector(network, [best, boxes], BoxFilter.of(reading, score=0.25, iou=0.7))
+class _Builder:
+    def __init__(self, network: Graph, reading: Reading) -> None:
+        self._network, self._reading = network, reading
+        self._writer = DetectorWriter.after(network)
+        self._outputs = sorted(network_outputs(network).values(), key=lambda output: output.rank)
+        self._is_tflite = network.metadata.get("format") == "tflite"
+        self._channels_last = picture_input(network)[1].channels_last
+        self._others: dict[str, Tensor] = {}
+        self._extra = self._find_extra()
 
+    def detector(self) -> Detector:
+        table = self._writer.only_table(self._outputs, _FORMS)
+        rows, columns = table.shape
+        size, labels = self._reading.input_size, self._reading.classes.labels
+        extra = 0 if self._extra is None else self._extra.columns
+        # YOLOv5's own exports state no task. A table with one row for each cell is YOLOX's.
+        untold = "task" not in self._network.metadata
+        if untold and columns >= 6 + extra and strides_of(size, rows / _ANCHORS_PER_CELL):
+            return self._from_centres(table, 5, columns - extra)
+        if columns == 6 + extra and not (untold and strides_of(size, rows)):
+            return self._end_to_end(table)
+        fits_labels = labels and rows == 4 + len(labels) + extra
+        if rows > 4 + extra and (columns > rows or strides_of(size, columns) or fits_labels):
+            return self._from_centres(self._writer.transpose(table, (1, 0)), 4, rows - extra)
+        raise MisfitError(_FORMS)
 
-def _end_to_end(writer: DetectorWriter, network: Graph, reading: Reading, table: Tensor) -> Detector:
-    boxes = writer.columns(table, 0, 4)
-    if _is_tflite(network) and picture_input(network)[1].channels_last:
-        boxes = writer.from_fractions(boxes, reading.input_size * 2)
-    return writer.detector(
-        network, [writer.columns(table, 4, 6), boxes], BoxFilter.of(reading, score=0.25, iou=None)
-    )
+    def _find_extra(self) -> Keypoints | Masks | None:
+        task = self._network.metadata.get("task")
+        if task == "pose":
+            shape = re.fullmatch(
+                r"[\[(]([1-9]\d{0,3}), *([23])[\])]", self._network.metadata.get("kpt_shape", "")
+            )
+            if shape is None:
+                raise ModelError("This pose model's metadata has no usable kpt_shape. Export it again.")
+            return Keypoints(int(shape[1]), int(shape[2]))
+        if [output.rank for output in self._outputs] == [3, 4] and self._outputs[1].shape[0] == 1:
+            output = self._outputs.pop()
+            if output.type.size == 0:
+                raise MisfitError(_FORMS)
+            prototypes = self._writer.real(output, output.shape[1:])
+            if self._channels_last:
+                prototypes = self._writer.transpose(prototypes, (2, 0, 1))
+            self._others[PROTOTYPES] = prototypes
+            return Masks(prototypes.shape[0])
+        if task == "segment":
+            raise MisfitError(_FORMS)
+        return None
 
+    def _from_centres(self, table: Tensor, first_score: int, first_extra: int) -> Detector:
+        writer = self._writer
+        centres, sizes = writer.pairs(table, 0), writer.pairs(table, 2)
+        if self._is_tflite:  # its boxes are fractions of the input
+            centres, sizes = (
+                writer.from_fractions(each, self._reading.input_size) for each in (centres, sizes)
+            )
+        objectness = [writer.columns(table, 4, 5)] if first_score == 5 else []
+        scores = writer.columns(table, first_score, first_extra)
+        best = writer.best_class(scores, self._reading.classes, *objectness)
+        return self._finish(table, [best, writer.corners(centres, sizes)], iou=0.7)
 
-def _is_tflite(network: Graph) -> bool:
-    """Ultralytics' TFLite exports give boxes as fractions of the input, all but its NCHW end-to-end ones."""
-    return network.metadata.get("format") == "tflite"
+    def _end_to_end(self, table: Tensor) -> Detector:
+        boxes = self._writer.columns(table, 0, 4)
+        if self._is_tflite and self._channels_last:  # its NCHW end-to-end exports give pixels
+            boxes = self._writer.from_fractions(boxes, self._reading.input_size * 2)
+        return self._finish(table, [self._writer.columns(table, 4, 6), boxes], iou=None)
 
-
-def _only_table(writer: DetectorWriter, network: Graph, expected: str) -> Tensor:
-    output, *others = network_outputs(network).values()
-    if others or output.rank != 3 or output.shape[0] != 1 or output.type.size == 0:
-        raise MisfitError(expected)
-    return writer.real(output, output.shape[1:])
-
-
-def _cell_count(size: Size, strides: Sequence[int]) -> int:
-    return sum(math.ceil(size[0] / stride) * math.ceil(size[1] / stride) for stride in strides)
-
-
-def _strides(size: Size, cells: float) -> Sequence[int] | None:
-    """The strides whose grids have that many cells in all."""
-    return next((strides for strides in _STRIDE_SETS if _cell_count(size, strides) == cells), None)
-
-
-def _cells(size: Size, strides: Sequence[int]) -> Array:
-    """Column, row and stride of every cell."""
-    grids = []
-    for stride in strides:
-        row, column = np.mgrid[: math.ceil(size[1] / stride), : math.ceil(size[0] / stride)]
-        grids.append(np.stack([column, row, np.full_like(row, stride)], -1).reshape(-1, 3))
-    return np.concatenate(grids).astype(np.float32)
+    def _finish(self, table: Tensor, tables: list[Tensor], iou: float | None) -> Detector:
+        if self._extra is not None:
+            tables.append(self._writer.columns(table, -self._extra.columns, None))
+        filter = BoxFilter.of(self._reading, score=0.25, iou=iou)
+        return self._writer.detector(self._network, tables, filter, self._extra, **self._others)

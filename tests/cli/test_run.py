@@ -197,7 +197,7 @@ def test_a_terminal_shows_progress_and_the_lines_stay_clean(folder):
     ) as process:
         os.close(its_end)
         shown = b""
-        with open(terminal, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+        with os.fdopen(terminal, "rb", buffering=0) as screen, contextlib.suppress(OSError):
             while chunk := screen.read(4096):
                 shown += chunk
         lines = process.stdout.read().decode()

@@ -1,9 +1,16 @@
 """Small networks for testing heads: they give set answers, or show what they were fed."""
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from headrace.stages.execution import ExecutionSettings
+from headrace.stages.inference import Inference
+from headrace.stages.picture import Picture
+
 REFERENCE = {"backends": ["reference"]}
+everywhere = pytest.mark.parametrize("backends", [["reference"], ["opencl"]], ids=lambda names: names[0])
+ULTRALYTICS = {"task": "detect", "stride": "32", "names": "{0: 'cat', 1: 'dog', 2: \"bird's nest\"}"}
 
 
 def onnx_model(nodes, input_shape, outputs, constants=None, metadata=None, input_type=TensorProto.FLOAT):
@@ -47,6 +54,19 @@ def colour_classifier(metadata=None):
         helper.make_node("Mul", ["means", "ten"], ["logits"]),
     ]
     return onnx_model(nodes, [1, 3, 16, 16], ["logits"], {"ten": np.float32(10)}, metadata)
+
+
+def yolo_table():
+    """Centre, size and three scores, for an input of 64x64."""
+    rows = np.zeros((84, 7))
+    rows[3] = [20, 30, 10, 8, 0.1, 0.9, 0]
+    rows[4] = [20, 30, 10, 9, 0, 0.8, 0]  # suppressed
+    rows[80] = [20, 30, 10, 9, 0, 0, 0.6]  # another class, so it stays
+    return rows
+
+
+def findings_of(model, rgb):
+    return Inference(model, ExecutionSettings(**REFERENCE)).run(Picture.from_rgb(rgb))
 
 
 def blank(width, height, colour=(0, 0, 0)):

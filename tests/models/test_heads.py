@@ -7,10 +7,18 @@ from onnx import helper
 
 import headrace
 from headrace import ModelError, UsageError
-from tests.models.networks import REFERENCE, answering, blank, colour_classifier, found, onnx_model
+from tests.models.networks import (
+    REFERENCE,
+    ULTRALYTICS,
+    answering,
+    blank,
+    colour_classifier,
+    everywhere,
+    found,
+    onnx_model,
+    yolo_table,
+)
 
-everywhere = pytest.mark.parametrize("backends", [["reference"], ["opencl"]], ids=lambda names: names[0])
-ULTRALYTICS = {"task": "detect", "stride": "32", "names": "{0: 'cat', 1: 'dog', 2: \"bird's nest\"}"}
 PETS = ["cat", "dog", "bird"]
 
 
@@ -24,15 +32,6 @@ def yolox_output():
     rows[0, 7 * 12] = [0.5, 0.5, 0, 0, 1, 1, 0, 0]  # in the padding
     rows[0, 5] = [0, 0, 0, 0, 0.4, 0.7, 0, 0]  # below the threshold
     return answering({"output": rows}, (96, 64))
-
-
-def yolo_table():
-    """Centre, size and three scores, for an input of 64x64."""
-    rows = np.zeros((84, 7))
-    rows[3] = [20, 30, 10, 8, 0.1, 0.9, 0]
-    rows[4] = [20, 30, 10, 9, 0, 0.8, 0]  # suppressed
-    rows[80] = [20, 30, 10, 9, 0, 0, 0.6]  # another class, so it stays
-    return rows
 
 
 YOLO_BOXES = [(30, 20, 50, 36), (30, 19, 50, 37)]  # in a frame of 128x64, which lies 16 pixels down
@@ -118,7 +117,7 @@ def test_suppression_matches_opencv(seed):
     ("metadata", "message"),
     [
         ({"task": "obb"}, "'obb' .oriented boxes"),
-        ({"task": "pose"}, "'pose'"),
+        ({"task": "depth"}, "'depth'"),
         ({"head": "RTDETRDecoder"}, "RT-DETR"),
     ],
 )

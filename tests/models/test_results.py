@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import headrace
-from headrace import Classification, Detection, Result, Segmentation, UsageError
+from headrace import Classification, Detection, Mask, Result, Segmentation, UsageError
 
 FULL = Result(
     stream="yard",
@@ -19,7 +19,22 @@ FULL = Result(
     timestamp=1.7e9,
     width=8,
     height=4,
-    detections=[Detection("car", 2, 0.91, [1, 2, 3, 4], 7, keypoints=[[1.5, 2.0, 0.5]])],
+    detections=[
+        Detection(
+            "car", 2, 0.91, [1, 2, 3, 4], 7, keypoints=[[1.5, 2.0, 0.5]], mask=Mask.from_array(np.eye(4, 8))
+        ),
+        Detection(
+            "bus",
+            5,
+            0.5,
+            [0, 0, 8, 4],
+            mask=Mask.from_array(np.ones((4, 8))),
+            classifications=[Classification("red", 1, 0.75)],
+            outputs={"embedding": np.array([[1, np.nan]], np.float32)},
+            value=["AB 12", np.arange(2)],
+        ),
+    ],
+    ended_tracks=[3, np.int64(5)],
     classifications=[Classification("café", 0, 0.5)],
     segmentation=Segmentation(np.array([[0, 0, 3], [3, 3, 1]], np.uint8), (2, 0, 8, 4)),
     outputs={
@@ -29,6 +44,11 @@ FULL = Result(
     },
     value={"text": "hello", "points": np.eye(2)},
 )
+
+
+def with_mask(counts):
+    detection = Detection("a", 0, 1, (0, 0, 1, 1)).to_dict() | {"mask": {"size": [2, 3], "counts": counts}}
+    return Result().to_dict() | {"detections": [detection]}
 
 
 def through_json(result):
@@ -76,6 +96,7 @@ def test_the_shortest_documented_line_is_read_and_written_back():
     [
         ({"version": 2}, "format version 2.*Upgrade"),
         ({"stream": "a"}, "'frame' is missing"),
+        *((with_mask(counts), "not a result") for counts in ["", "31", "P", "é", [4], "7O"]),
         ("a line that was never parsed", "json.loads"),
         (
             {**Result().to_dict(), "detections": [{"label": "a", "class_id": 0, "score": 1, "box": [1]}]},
@@ -96,6 +117,29 @@ def test_a_users_value_becomes_plain_data():
 def test_a_segmentation_spreads_over_its_box():
     expected = [[-1, -1, 0, 0, 0, 0, 3, 3]] * 2 + [[-1, -1, 3, 3, 3, 3, 1, 1]] * 2
     assert FULL.segmentation.to_frame(8, 4).tolist() == expected
+
+
+def test_detections_convert_to_supervision():
+    supervision = pytest.importorskip("supervision")
+    converted = FULL.to_supervision()
+    assert converted.xyxy.tolist() == [[1, 2, 3, 4], [0, 0, 8, 4]]
+    assert converted.confidence == pytest.approx([0.91, 0.5])
+    assert (converted.class_id.tolist(), converted.tracker_id.tolist()) == ([2, 5], [7, -1])
+    assert (converted["class_name"].tolist(), converted.area.tolist()) == (["car", "bus"], [4, 32])
+    assert Result().to_supervision().is_empty()
+
+    line = supervision.LineZone(supervision.Point(0, 50), supervision.Point(100, 50))
+    for y in (10, 20, 70, 80):
+        boxes = [Detection("a", 0, 1, (x, y, x + 9, y + 9), track_id) for x, track_id in [(9, 1), (40, None)]]
+        line.trigger(Result(detections=boxes).to_supervision())
+        line.trigger(Result().to_supervision())
+    assert line.in_count + line.out_count == 1
+
+
+def test_without_supervision_the_remedy_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "supervision", None)
+    with pytest.raises(UsageError, match=r"headrace\[supervision\]"):
+        FULL.to_supervision()
 
 
 def test_every_public_name_exists():

@@ -1,6 +1,6 @@
 """The `headrace` command."""
 
-import importlib
+import importlib.util
 from typing import Any
 
 import click
@@ -8,17 +8,17 @@ import click
 from headrace.cli import status
 from headrace.errors import HeadraceError, PipelineError, SourceError
 
-_COMMANDS = ("run", "demo", "devices", "inspect", "bench")
+_COMMANDS = ("run", "demo", "devices", "inspect", "bench", "tune")
 
 
 class _Commands(click.Group):
     """Imports a command only when it is needed, and turns errors into a message and a status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [name for name in _COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command

@@ -1,0 +1,43 @@
+"""The tracker's settings, and what they ask of a model."""
+
+import math
+from typing import TYPE_CHECKING
+
+import attrs
+
+from headrace.errors import UsageError
+from headrace.stages.values import is_number
+
+if TYPE_CHECKING:
+    from headrace.stages.model import Model
+
+
+@attrs.frozen(kw_only=True)
+class Tracker:
+    """Settings for tracking. Each stream gets tracks of its own, so one Tracker can serve any number.
+
+    A track ends once its object has been missing for `lost_seconds` of presentation time. Boxes from
+    `low_score` up to the model's `score` are not reported, but keep a track going.
+    """
+
+    lost_seconds: float = 1.0
+    low_score: float = 0.1
+
+    def __attrs_post_init__(self) -> None:
+        if not is_number(self.lost_seconds, 0, math.inf) or self.lost_seconds == math.inf:
+            raise UsageError(f"lost_seconds cannot be {self.lost_seconds!r}. Give seconds, from 0 up.")
+        if not is_number(self.low_score, 0, 1):
+            raise UsageError(f"low_score cannot be {self.low_score!r}. Give a number from 0 to 1.")
+
+
+def prepare_model(model: "Model", tracker: Tracker) -> "Model":
+    """The same model, whose findings also hold the `weak_detections` that the tracker wants."""
+    from headrace.stages.heads.boxes import Detector
+    from headrace.stages.heads.custom import UserHead
+
+    if not isinstance(model.head, Detector | UserHead):
+        raise UsageError(
+            f"Tracking needs boxes, and {model.name} gives none as it is loaded (preset {model.preset!r}). "
+            "Use a detector, or a head= that returns Candidates."
+        )
+    return attrs.evolve(model, head=model.head.with_weak_detections(float(tracker.low_score)))
