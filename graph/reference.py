@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from headrace.graph.backend import Support
 from headrace.graph.graph import Graph, Node
+from headrace.graph.ops.opaque import Opaque
 from headrace.graph.tensor import Array, Tensor
 
 
@@ -11,7 +12,7 @@ class ReferenceBackend:
     name = "reference"
 
     def supports(self, node: Node) -> Support:
-        return Support()
+        return Support(node.op.refusal if isinstance(node.op, Opaque) else None)
 
     def compile(self, graph: Graph) -> "Interpreter":
         return Interpreter(graph)

@@ -1,0 +1,158 @@
+"""Finds OpenCL devices and chooses one."""
+
+import ctypes
+import functools
+import os
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import attrs
+import pyopencl as cl
+
+from headrace.errors import DeviceError, UsageError
+from headrace.log import get_logger
+
+_NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+_NO_DEVICE = (
+    "No OpenCL device was found. Install the driver for your hardware: intel-opencl-icd (Intel GPUs), "
+    "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
+    "on Linux x86-64 also: pip install 'headrace[cpu]')."
+)
+
+_log = get_logger(__name__)
+_lock = threading.RLock()
+
+
+@attrs.frozen(eq=False)
+class Device:
+    index: int
+    cl_device: cl.Device
+
+    @property
+    def name(self) -> str:
+        return self.cl_device.name.strip()
+
+    @property
+    def driver(self) -> str:
+        return f"{self.cl_device.platform.name.strip()} {self.cl_device.driver_version.strip()}"
+
+    @property
+    def is_gpu(self) -> bool:
+        return bool(self.cl_device.type & cl.device_type.GPU)
+
+    @property
+    def compute_capability(self) -> tuple[int, int]:
+        """NVIDIA's generation of the device, and (0, 0) under any other driver."""
+        if "NVIDIA" not in self.cl_device.platform.vendor:
+            return 0, 0
+        return self.cl_device.compute_capability_major_nv, self.cl_device.compute_capability_minor_nv
+
+    @property
+    def context(self) -> cl.Context:
+        with _lock:
+            return _context(self)
+
+    def new_queue(self, profile: bool = False) -> cl.CommandQueue:
+        properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
+        return cl.CommandQueue(self.context, self.cl_device, properties)
+
+
+@functools.cache
+def _context(device: Device) -> cl.Context:
+    try:
+        return cl.Context([device.cl_device])
+    except cl.Error as error:
+        raise DeviceError(
+            f"Cannot open {device.name} ({error}). Check its driver, or choose another."
+        ) from None
+
+
+def list_devices() -> tuple[Device, ...]:
+    """Every usable device, the best first."""
+    with _lock:
+        return _discover()
+
+
+def select_device(wanted: str | int | None = None) -> Device:
+    """A device by its index, by part of its name, by 'gpu' or 'cpu', or else the best one."""
+    devices = list_devices()
+    if not devices:
+        raise DeviceError(_NO_DEVICE)
+    text = "0" if wanted is None or wanted == "auto" else str(wanted).strip().casefold()
+    for device in devices:
+        if text.isdecimal():
+            matches = int(text) == device.index
+        elif text in ("gpu", "cpu"):
+            matches = device.is_gpu == (text == "gpu")
+        else:
+            matches = text in f"{device.name} {device.driver}".casefold()
+        if matches:
+            _announce(device)
+            return device
+    known = "; ".join(f"{device.index}: {device.name}" for device in devices)
+    raise UsageError(f"No device matches {wanted!r}. Choose one by index or name: {known}.")
+
+
+@functools.cache
+def _announce(device: Device) -> None:
+    _log.info("device", name=device.name, kind="GPU" if device.is_gpu else "CPU", driver=device.driver)
+
+
+@functools.cache
+def _discover() -> tuple[Device, ...]:
+    found = [
+        device
+        for platform in _platforms()
+        for device in _devices_of(platform)
+        if device.available and device.compiler_available
+    ]
+    return tuple(Device(index, each) for index, each in enumerate(sorted(found, key=_merit, reverse=True)))
+
+
+def _merit(device: cl.Device) -> tuple[bool, bool, int, str]:
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    is_discrete = is_gpu and not device.host_unified_memory
+    return is_gpu, is_discrete, device.max_compute_units, device.driver_version
+
+
+def _devices_of(platform: cl.Platform) -> list[cl.Device]:
+    try:
+        return list(platform.get_devices())
+    except cl.Error as error:
+        _log.warning("driver skipped", driver=platform.name, reason=str(error))
+        return []
+
+
+def _platforms() -> list[cl.Platform]:
+    """GPU containers often have NVIDIA's driver but not the file that tells the ICD loader about it."""
+    entries = sorted(Path("/etc/OpenCL/vendors").glob("*.icd"))
+    if "OCL_ICD_VENDORS" in os.environ or not _has_unlisted_nvidia_driver(entries):
+        return _listed_platforms()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "nvidia.icd").write_text(_NVIDIA_LIBRARY)
+        for entry in entries:
+            Path(folder, entry.name).symlink_to(entry)
+        os.environ["OCL_ICD_VENDORS"] = folder
+        try:
+            return _listed_platforms()  # the loader reads the folder once, now
+        finally:
+            del os.environ["OCL_ICD_VENDORS"]
+
+
+def _has_unlisted_nvidia_driver(entries: list[Path]) -> bool:
+    if sys.platform != "linux" or any("nvidia" in entry.name for entry in entries):
+        return False
+    try:
+        ctypes.CDLL(_NVIDIA_LIBRARY)
+    except OSError:
+        return False
+    return True
+
+
+def _listed_platforms() -> list[cl.Platform]:
+    try:
+        return list(cl.get_platforms())
+    except cl.LogicError:  # the loader's way to say that there are none
+        return []

@@ -1,0 +1,130 @@
+"""Allocates and binds a plan, and enqueues its stages. Nothing here waits for the device once it runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from headrace.errors import DeviceError
+from headrace.gpu.launch import Launch
+from headrace.gpu.plan import DevicePlan, StagePlan
+from headrace.gpu.programs import build_program
+from headrace.gpu.views import Storage
+from headrace.graph.tensor import Array, Tensor
+
+_Call = tuple[cl.Kernel, tuple[int], tuple[int]]
+
+
+class DeviceModel:
+    """The border tensors, once for each slot, and the stages between them."""
+
+    def __init__(self, plan: DevicePlan, profile: bool) -> None:
+        plan.check_fits()
+        self.plan, self.device = plan, plan.target.device
+        try:
+            self.borders = {
+                view.storage: [self.allocate(view.storage.nbytes) for _ in range(plan.slots)]
+                for view in plan.borders.values()
+            }
+            self.stages = [DeviceStage(self, stage, profile) for stage in plan.stages]
+        except cl.Error as error:
+            raise DeviceError(
+                f"{self.device.name} cannot run the model ({error}). Use a smaller batch, or stop other "
+                "programs that use the device."
+            ) from error
+
+    def allocate(self, nbytes: int, flags: int = 0) -> cl.Buffer:
+        return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | flags, max(nbytes, 1))
+
+    def buffer(self, tensor: Tensor, slot: int) -> cl.Buffer:
+        return self.borders[self.plan.borders[tensor].storage][slot]
+
+
+class DeviceStage:
+    def __init__(self, model: DeviceModel, plan: StagePlan, profile: bool) -> None:
+        self.plan, self._model = plan, model
+        self.queue = model.device.new_queue(profile)
+        self._arena = model.allocate(plan.arena_bytes)
+        self._constants = model.allocate(plan.constant_bytes)
+        for storage, offset in plan.offsets.items():
+            if storage.constant is not None and storage.nbytes:
+                value = np.ascontiguousarray(storage.constant)
+                cl.enqueue_copy(self.queue, self._constants, value, dst_offset=offset)
+                storage.constant = np.empty(0)  # the device has it now
+        self._downloads = {
+            tensor: [self._pinned(tensor) for _ in range(model.plan.slots)]
+            for tensor in plan.graph.outputs.values()
+            if tensor in model.plan.on_host
+        }
+        source, names = plan.program(model.plan.target)
+        program = build_program(model.device, source) if names else None
+        self._kernels = [self._bound(program, *each) for each in zip(names, plan.launches, strict=True)]
+        self._calls: dict[tuple[int, int], list[_Call]] = {}
+        self._warm_up()
+
+    def upload(self, tensor: Tensor, frames: Array, slot: int) -> list[cl.Event]:
+        """Start a copy to a border. Its event must be kept until it has completed."""
+        buffer, value = self._model.buffer(tensor, slot), np.ascontiguousarray(frames, tensor.dtype)
+        return [cl.enqueue_copy(self.queue, buffer, value, is_blocking=False)] if value.size else []
+
+    def launch(self, slot: int, frames: int, after: cl.Event | None) -> list[cl.Event]:
+        """Enqueue every kernel, and return their events."""
+        if (slot, frames) not in self._calls:
+            self._calls[slot, frames] = [
+                (kernels[slot], (launch.work_groups(frames) * launch.group_size,), (launch.group_size,))
+                for kernels, launch in zip(self._kernels, self.plan.launches, strict=True)
+            ]
+        queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
+        wait_for = None if after is None else [after]
+        events = []
+        for kernel, size, group in self._calls[slot, frames]:
+            events.append(enqueue(queue, kernel, size, group, None, wait_for))
+            wait_for = None
+        return events or [cl.enqueue_marker(queue, wait_for)]
+
+    def download(self, slot: int, frames: int) -> tuple[Mapping[Tensor, Array], list[cl.Event]]:
+        """Start copying what the host needs, to arrays that last until the slot's next use."""
+        arrays = {tensor: slots[slot][:frames] for tensor, slots in self._downloads.items()}
+        return arrays, [
+            cl.enqueue_copy(self.queue, array, self._model.buffer(tensor, slot), is_blocking=False)
+            for tensor, array in arrays.items()
+            if array.size
+        ]
+
+    def _pinned(self, tensor: Tensor) -> Array:
+        """A copy to pageable memory would block until the device got there."""
+        shape = (self._model.plan.target.batch, *tensor.shape)
+        if not self._model.device.is_gpu or 0 in shape:
+            return np.empty(shape, tensor.dtype)
+        buffer = self._model.allocate(shape[0] * tensor.type.nbytes, cl.mem_flags.ALLOC_HOST_PTR)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        array: Array = cl.enqueue_map_buffer(self.queue, buffer, access, 0, shape, tensor.dtype)[0]
+        return array
+
+    def _bound(self, program: Any, name: str, launch: Launch) -> Sequence[cl.Kernel]:
+        """The launch's kernel for each slot. Only one that touches a border differs between them."""
+        slots = self._model.plan.slots
+        kernels = []
+        for slot in range(slots if any(view.storage.is_border for view in launch.views) else 1):
+            kernels.append(cl.Kernel(program, name))
+            for index, view in enumerate(launch.views):
+                start = self.plan.offsets.get(view.storage, 0) // view.dtype.itemsize + view.offset
+                kernels[-1].set_arg(2 * index, self._buffer(view.storage, slot))
+                kernels[-1].set_arg(2 * index + 1, np.int64(start))
+        return kernels * (slots // len(kernels))
+
+    def _buffer(self, storage: Storage, slot: int) -> cl.Buffer:
+        if storage.is_border:
+            return self._model.borders[storage][slot]
+        return self._arena if storage.constant is None else self._constants
+
+    def _warm_up(self) -> None:
+        """Drivers put off allocating, and some compiling, until the first use."""
+        buffers = [self._arena]
+        for tensor in (*self.plan.graph.inputs, *self.plan.graph.outputs.values()):
+            buffers += [self._model.buffer(tensor, slot) for slot in range(self._model.plan.slots)]
+        for buffer in buffers:
+            cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), 0, buffer.size)
+        self.launch(0, 1, None)
+        self.queue.finish()
