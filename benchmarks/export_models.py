@@ -30,7 +30,7 @@ CLASSIFIERS = (
     "vit_b_16",
     "swin_t",
 )
-YOLOS = ("yolov8n", "yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolov10n")
+YOLOS = ("yolov8n", "yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolov10n", "yolo26n")
 NAMES = (*CLASSIFIERS, "unet", *YOLOS)
 
 
@@ -128,7 +128,8 @@ def export(name: str, path: Path, *, dynamo: bool, opset: int | None) -> None:
     if name in YOLOS:
         yolo = _seeded_yolo(name)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder, contextlib.chdir(folder):
-            Path(yolo.export(format="onnx", imgsz=input_size(name), opset=opset)).replace(path)
+            # nms=False selects the end-to-end head of a model that has one.
+            Path(yolo.export(format="onnx", imgsz=input_size(name), opset=opset, nms=False)).replace(path)
         return
     example = torch.zeros(1, 3, input_size(name), input_size(name))
     names = {"input_names": ["input"], "output_names": ["output"]}

@@ -11,12 +11,14 @@ Of the boxes that clear the threshold by 0.1, on each side, 98% must agree.
 
 import argparse
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 MAX_DETECTIONS = 1000
 
@@ -58,6 +60,15 @@ def our_objects(model, pictures, score, settings):
             for each in detections
             if each.mask is None or each.mask.area  # Ultralytics drops a box whose mask is empty
         ]
+
+
+def lifted(model, logits, folder):
+    network = onnx.load(model)
+    for weights in network.graph.initializer:
+        if re.search(r"cv3\.\d\.2\.bias$", weights.name):
+            weights.raw_data = (onnx.numpy_helper.to_array(weights) + np.float32(logits)).tobytes()
+    onnx.save(network, path := str(Path(folder, Path(model).name)))
+    return path
 
 
 def box_iou(a, b):
@@ -104,6 +115,9 @@ def main():
     parser.add_argument("--models", nargs="+", required=True)
     parser.add_argument("--pictures", nargs="+", required=True)
     parser.add_argument("--score", type=float, default=0.25)
+    parser.add_argument(
+        "--lift", type=float, default=0, help="add to class logits, so that seeded models find boxes"
+    )
     parser.add_argument("--backends", nargs="+", default=["opencl"])
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--their-python", default=sys.executable)
@@ -117,14 +131,16 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "theirs.pickle")
-        command = [arguments.their_python, *sys.argv, "--write-theirs", file]
+        if arguments.lift:
+            models = [lifted(model, arguments.lift, folder) for model in models]
+        command = [arguments.their_python, *sys.argv, "--write-theirs", file, "--models", *models]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         expected = pickle.loads(file.read_bytes())
-    settings = {"backends": arguments.backends, "precision": arguments.precision}
+        settings = {"backends": arguments.backends, "precision": arguments.precision}
+        actual = [list(our_objects(model, pictures, score, settings)) for model in models]
     verdicts = []
-    for model, theirs in zip(models, expected, strict=True):
+    for model, ours, theirs in zip(arguments.models, actual, expected, strict=True):
         print(model)
-        ours = list(our_objects(model, pictures, score, settings))
         verdicts += [compare("ours", ours, theirs, score), compare("theirs", theirs, ours, score)]
     sys.exit(0 if all(verdicts) else 1)
 

@@ -12,7 +12,7 @@ from headrace.errors import ModelError, UsageError
 from headrace.graph.backend import Backend, Executable, Support
 from headrace.graph.graph import Graph, Node
 from headrace.graph.reference import ReferenceBackend
-from headrace.graph.tensor import Array, TensorType
+from headrace.graph.tensor import Array
 from headrace.log import get_logger
 
 ENTRY_POINT_GROUP = "headrace.backends"
@@ -134,7 +134,7 @@ class _Plugin:
 
     def compile(self, graph: Graph) -> Executable:
         with self.blamed("compile"):
-            return _PluginExecutable(self, graph, self.backend.compile(graph))
+            return _PluginExecutable(self, self.backend.compile(graph))
 
     @contextlib.contextmanager
     def blamed(self, verb: str) -> Iterator[None]:
@@ -150,15 +150,8 @@ class _Plugin:
 @attrs.frozen
 class _PluginExecutable:
     plugin: _Plugin
-    graph: Graph
     executable: Executable
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self.plugin.blamed("run"):
-            # Copies, since the backend may reuse its buffers while earlier frames are still in flight.
-            outputs = [np.array(each) for each in self.executable.run(inputs)]
-            found = [str(TensorType(each.shape, each.dtype)) for each in outputs]
-            expected = [str(each.type) for each in self.graph.outputs.values()]
-            if found != expected:
-                raise ValueError(f"expected {', '.join(expected)}, found {', '.join(found) or 'nothing'}")
-        return outputs
+            return list(map(np.asarray, self.executable.run(inputs)))

@@ -40,6 +40,10 @@ class Loop(ABC):
     async def let_others_run(self) -> None: ...
 
     @abstractmethod
+    async def finish(self, wait: Callable[[], Awaitable[None]]) -> None:
+        """Wait to the end. A cancellation takes effect afterwards."""
+
+    @abstractmethod
     def _spawn(self, function: Callable[[], Awaitable[None]], on_exit: Callback) -> Callback:
         """Start a task, on the loop's own thread. Returns what cancels it."""
 
@@ -53,6 +57,8 @@ class Loop(ABC):
                 future.set_result(await function())
             except Exception as error:
                 future.set_exception(error)
+            except SystemExit as error:  # it would crash the user's loop from inside a task of ours
+                future.set_exception(PipelineError(f"it raised {error!r}"))
 
         def on_exit() -> None:
             if not future.done():
@@ -86,6 +92,10 @@ class TrioLoop(Loop):
 
     async def let_others_run(self) -> None:
         await trio.lowlevel.checkpoint()
+
+    async def finish(self, wait: Callable[[], Awaitable[None]]) -> None:
+        with trio.CancelScope(shield=True):
+            await wait()
 
     def _spawn(self, function: Callable[[], Awaitable[None]], on_exit: Callback) -> Callback:
         scope = trio.CancelScope()
@@ -124,6 +134,17 @@ class AsyncioLoop(Loop):
 
     async def let_others_run(self) -> None:
         await self._asyncio.sleep(0)
+
+    async def finish(self, wait: Callable[[], Awaitable[None]]) -> None:
+        cancellation = None
+        while True:  # AnyIO, and so FastAPI, cancels again at every await
+            try:
+                await wait()
+                break
+            except self._asyncio.CancelledError as error:
+                cancellation = error
+        if cancellation is not None:
+            raise cancellation
 
     def _spawn(self, function: Callable[[], Awaitable[None]], on_exit: Callback) -> Callback:
         task = self._asyncio.ensure_future(function())

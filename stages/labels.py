@@ -1,108 +1,104 @@
-"""Class names: reading them, checking them against a model, and choosing among them."""
+"""Reads class names from a list, or from a text file as people write one."""
 
-import difflib
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
 
 from headrace.errors import UsageError
+from headrace.stages.classes import LabelCountError
 
 MAX_LABEL_FILE_BYTES = 2**24
 
+_REMEDY = "Give a UTF-8 text file with one label on each line."
+_STRUCTURED_SUFFIXES = (".json", ".yaml", ".yml", ".pbtxt")
+_NUMBERED_LINE = re.compile(r"([0-9]{1,5})(?:\s*[:,;]\s*|\s+)(\S.*)")
+
+Labels = tuple[str, ...]
 LabelSource = str | os.PathLike[str] | Iterable[str]
+Built = TypeVar("Built")
 
 
-def read_labels(source: LabelSource) -> tuple[str, ...]:
-    """The labels in a list, or in a UTF-8 text file with one on each line."""
+@attrs.frozen
+class LabelReadings:
+    """The ways to read some labels. If there are several, they differ in length, and `doubt` says why."""
+
+    readings: tuple[Labels, ...]
+    doubt: str = ""
+
+    def settle(self, build: Callable[[Labels], Built]) -> Built:
+        """What `build` makes of the one reading for which it raises no LabelCountError."""
+        if len(self.readings) == 1:
+            return build(self.readings[0])
+        fitting, other_errors = [], []
+        for labels in self.readings:
+            try:
+                fitting.append(build(labels))
+            except LabelCountError:
+                pass
+            except UsageError as error:  # such as a chosen class that this reading lacks
+                other_errors.append(error)
+        if len(fitting) == 1:
+            return fitting[0]
+        raise other_errors[0] if other_errors and not fitting else UsageError(self.doubt)
+
+
+def read_labels(source: LabelSource) -> LabelReadings:
     if isinstance(source, str | os.PathLike):
-        return _read_label_file(Path(source))
+        return _readings(Path(source), _read_lines(Path(source)))
     ordered = isinstance(source, Iterable) and not isinstance(source, Mapping | set | frozenset)
     labels = tuple(source) if ordered else ()
     if not labels or not all(isinstance(label, str) for label in labels):
         raise UsageError(
             "labels must be the path of a text file, or a list of names in the order of the classes."
         )
-    return tuple(map(str, labels))
+    return LabelReadings((tuple(map(str, labels)),))
 
 
-def _read_label_file(path: Path) -> tuple[str, ...]:
-    remedy = "Give a UTF-8 text file with one label on each line."
+def _read_lines(path: Path) -> Labels:
+    if path.suffix.lower() in _STRUCTURED_SUFFIXES:
+        raise UsageError(f"Labels cannot be read from a {path.suffix} file such as {path}. {_REMEDY}")
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_LABEL_FILE_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read the labels in {path}: {error.strerror}. {remedy}") from None
+        raise UsageError(f"Cannot read the labels in {path}: {error.strerror}. {_REMEDY}") from None
     except UnicodeDecodeError:
-        raise UsageError(f"The labels in {path} are not UTF-8 text. {remedy}") from None
+        raise UsageError(f"The labels in {path} are not UTF-8 text. {_REMEDY}") from None
     if len(text) > MAX_LABEL_FILE_BYTES or "\0" in text:
-        raise UsageError(f"{path} is not a text file of at most {MAX_LABEL_FILE_BYTES} characters. {remedy}")
+        raise UsageError(f"{path} is not a text file of at most {MAX_LABEL_FILE_BYTES} characters. {_REMEDY}")
     if not text.strip():
-        raise UsageError(f"{path} holds no labels. {remedy}")
-    labels = tuple(line.strip() for line in text.rstrip().split("\n"))
-    if "" in labels:
-        raise UsageError(
-            f"Line {labels.index('') + 1} of {path} is blank, and may or may not stand for a class. "
-            "Delete it with any text that is not a label, or write ??? there for an unused class."
+        raise UsageError(f"{path} holds no labels. {_REMEDY}")
+    return tuple(line.strip() for line in text.rstrip().split("\n"))
+
+
+def _readings(path: Path, lines: Labels) -> LabelReadings:
+    filled = tuple(filter(None, lines))
+    if numbered := _by_number(filled):
+        return LabelReadings(
+            (numbered,) if len(numbered) == len(filled) else (numbered, filled),
+            f"The lines of {path} start with numbers that skip some values, and the model's count of classes "
+            "does not show whether they are class ids. Write a line for each class, ??? for an unused one.",
         )
-    return labels
+    if filled == lines:
+        return LabelReadings((lines,))
+    blank = lines.index("")
+    # A blank line is nothing, or an unused class, or the end of the labels with notes after it.
+    readings = filled, tuple(line or str(class_id) for class_id, line in enumerate(lines)), lines[:blank]
+    return LabelReadings(
+        tuple(filter(None, readings)),
+        f"Line {blank + 1} of {path} is blank, and the model's count of classes does not show whether it "
+        "stands for one. Delete it with any text that is not a label, or write ??? for an unused class.",
+    )
 
 
-@attrs.frozen
-class Classes:
-    """A model's labels, if known, and the class ids to keep, if not all."""
-
-    labels: tuple[str, ...] | None = None
-    kept: frozenset[int] | None = None
-
-    def label(self, class_id: int) -> str:
-        if self.labels is None:
-            return str(class_id)
-        if not 0 <= class_id < len(self.labels):
-            raise UsageError(
-                f"The model gave class {class_id}, and there are only {len(self.labels)} labels. "
-                "Give one label for each class, in order."
-            )
-        return self.labels[class_id]
-
-    def check_count(self, count: int) -> None:
-        """Refuse labels or chosen classes that do not fit a model of `count` classes."""
-        if self.labels is not None and len(self.labels) != count:
-            off_by_one = abs(len(self.labels) - count) == 1
-            hint = " A background class or a heading may explain it." if off_by_one else ""
-            raise UsageError(
-                f"The model has {count} classes, and there are {len(self.labels)} labels. "
-                f"Give one label for each class, in order.{hint}"
-            )
-        if self.kept is not None and max(self.kept) >= count:
-            raise UsageError(f"classes asks for class {max(self.kept)}. The model has 0 to {count - 1}.")
-
-    def mask(self, count: int) -> list[bool]:
-        """Whether each class is kept."""
-        return [self.kept is None or class_id in self.kept for class_id in range(count)]
-
-
-def choose_classes(labels: tuple[str, ...] | None, wanted: Iterable[str | int] | str | int | None) -> Classes:
-    if wanted is None:
-        return Classes(labels)
-    names = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    if not names:
-        raise UsageError(
-            "classes is empty, so nothing would be found. Name some, or leave it out to keep all."
-        )
-    return Classes(labels, frozenset(class_id for name in names for class_id in _class_ids(labels, name)))
-
-
-def _class_ids(labels: tuple[str, ...] | None, name: object) -> list[int]:
-    if labels is not None and isinstance(name, str) and name in labels:
-        return [class_id for class_id, label in enumerate(labels) if label == name]
-    if str(name).isdecimal() and (labels is None or int(str(name)) < len(labels)):
-        return [int(str(name))]
-    if labels is None:
-        raise UsageError(
-            f"The class {name!r} is unknown, as the model has no labels. Give labels, or class ids."
-        )
-    by_lower_case = {label.lower(): label for label in labels}
-    (nearest,) = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0)
-    raise UsageError(f"The model has no class {name!r}. Its nearest label is {by_lower_case[nearest]!r}.")
+def _by_number(lines: Labels) -> Labels | None:
+    """The names in lines such as "0 person", which count up from 0. A skipped class is named by its id."""
+    names = {int(match[1]): match[2] for line in lines if (match := _NUMBERED_LINE.fullmatch(line))}
+    # Where names repeat, as in "0 fingers" and "2 fingers", the numbers are part of them.
+    if len(set(names.values())) != len(lines) or list(names) != sorted(names) or 0 not in names:
+        return None
+    return tuple(names.get(class_id, str(class_id)) for class_id in range(max(names) + 1))

@@ -1,13 +1,12 @@
 """Presets: how the well-known families of models are fed and read."""
 
-import ast
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import attrs
 
 from headrace.errors import HeadraceError, ModelError, UsageError
 from headrace.graph.graph import Graph
+from headrace.stages.classes import Classes
 from headrace.stages.feed import Channels, Levels
 from headrace.stages.heads.classifier import classifier_head
 from headrace.stages.heads.custom import raw_head
@@ -17,7 +16,6 @@ from headrace.stages.heads.segment import segment_head
 from headrace.stages.heads.ssd import ssd_head
 from headrace.stages.heads.yolo import yolo_head
 from headrace.stages.heads.yolox import yolox_head
-from headrace.stages.labels import Classes
 from headrace.stages.transform import Align, Fit, Size
 
 _IMAGENET_MEAN, _IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -67,43 +65,6 @@ def find_preset(name: str, metadata: Mapping[str, str]) -> Preset:
     if name == "yolo" and metadata.get("task") == "classify":
         return attrs.evolve(PRESETS[name], size=(224, 224), fit="crop")
     return PRESETS[name]
-
-
-def stated_preset(metadata: Mapping[str, str]) -> str | None:
-    """The preset that a model's own metadata asks for."""
-    if "preset" in metadata:
-        return metadata["preset"]
-    return "yolo" if {"names", "stride"} <= metadata.keys() or {"names", "task"} <= metadata.keys() else None
-
-
-def stated_labels(metadata: Mapping[str, str]) -> tuple[str, ...] | None:
-    """The labels in a model's metadata: one on each line of `labels`, or Ultralytics' `names`."""
-    if "labels" in metadata:
-        return tuple(metadata["labels"].split("\n"))
-    if "names" not in metadata:
-        return None
-    names = _literal(metadata["names"])
-    try:
-        if isinstance(names, dict | list) and names:
-            return tuple(str(names[class_id]) for class_id in range(len(names)))
-    except KeyError:
-        pass
-    raise ModelError("The class names in the model's metadata are damaged. Give labels, or export it again.")
-
-
-def stated_size(metadata: Mapping[str, str]) -> Size | None:
-    """The size that Ultralytics exported a model for."""
-    match _literal(metadata.get("imgsz", "None")):
-        case [int(height), int(width)]:
-            return width, height
-    return None
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
 
 
 def make_head(preset: Preset, network: Graph, reading: Reading) -> Head:

@@ -1,5 +1,6 @@
 """The public builder: a graph written in code, one layer per call."""
 
+from headrace.graph.builder.core import checking_arguments
 from headrace.graph.builder.detection import Detection
 from headrace.graph.builder.elementwise import Elementwise
 from headrace.graph.builder.movement import Movement
@@ -8,6 +9,7 @@ from headrace.graph.builder.recurrent import Recurrent
 from headrace.graph.builder.statistics import Statistics
 
 
+@checking_arguments
 class GraphBuilder(Products, Elementwise, Statistics, Movement, Detection, Recurrent):
     """Builds a Graph. Each layer checks its inputs when it is called, and returns its output.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import safetensors
 from numpy.typing import ArrayLike
@@ -45,6 +46,8 @@ class Constants:
             array = np.array(values)  # a copy: the caller may go on to reuse its own
         except ValueError:
             raise ModelError(f"expected an array for {name!r}, found rows of unequal length") from None
+        if array.dtype == ml_dtypes.bfloat16:
+            array = array.astype(np.float32)
         expect(array.dtype.kind in "biuf", f"numbers for {name!r}", type(values).__name__)
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         if shape is not None and array.ndim == 0:
@@ -67,6 +70,11 @@ def _open(weights: Weights | None) -> Callable[[str, Shape | None], Any]:
         if path.is_dir():
             return lambda name, _: _read_npy(path / f"{name}.npy")
         return _open_safetensors(path)
+    if not isinstance(weights, Mapping | None):
+        raise ModelError(
+            "GraphBuilder takes weights as a mapping, a safetensors file, a folder of .npy files or a function, "
+            f"and found {type(weights).__name__}."
+        )
 
     def look_up(name: str, _: Shape | None) -> ArrayLike:
         if weights is None or name not in weights:
@@ -80,18 +88,18 @@ def _open(weights: Weights | None) -> Callable[[str, Shape | None], Any]:
 
 def _open_safetensors(path: Path) -> Callable[[str, Shape | None], Array]:
     try:
-        file = safetensors.safe_open(path, "numpy")
+        file: Any = safetensors.safe_open(path, "numpy")
     except (OSError, safetensors.SafetensorError) as error:
         raise ModelError(
             f"Cannot read weights from {str(path)!r}: {error}. "
-            "Give a whole safetensors file, or a folder of .npy files."
+            "Give a whole safetensors file, or a folder of .npy files. Delete a damaged download."
         ) from None
     names = set(file.keys())
 
     def look_up(name: str, _: Shape | None) -> Array:
         expect(name in names, f"a tensor {name!r} in {str(path)!r}", "none of that name")
         dtype = file.get_slice(name).get_dtype()
-        if dtype.startswith(("BF16", "F8", "F6", "F4")):
+        if dtype.startswith(("F8", "F6", "F4")):
             raise ModelError(
                 f"expected {name!r} in a dtype that NumPy has, found {dtype}. Save it as float32"
             )

@@ -2,8 +2,11 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Unpack
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, Unpack
 
 import attrs
 import numpy as np
@@ -11,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from headrace.errors import ModelError
 from headrace.graph.builder.accessors import Accessor, Constants, Weights
+from headrace.graph.builder.arguments import check_arguments
 from headrace.graph.builder.layer import Layer, Layout, Options
 from headrace.graph.graph import Graph
 from headrace.graph.layers import rearrange
@@ -21,13 +25,18 @@ from headrace.graph.ops.quantization import check_quantization
 from headrace.graph.tensor import Quantization, Tensor, TensorType
 from headrace.graph.writer import GraphWriter
 
+_Builder = TypeVar("_Builder", bound="Structure")
+
 
 class Structure:
     def __init__(self, weights: Weights | None = None, *, layout: Layout = "NCHW") -> None:
+        if layout not in typing.get_args(Layout):
+            raise ModelError(f"There is no layout {layout!r}. Choose NCHW or NHWC.")
         self._writer = GraphWriter()
         self._constants = Constants(weights)
         self._layout = layout
         self._unnamed: collections.Counter[str] = collections.Counter()
+        self._uses: collections.Counter[str] = collections.Counter()
         self._inputs: list[Tensor] = []
         self._outputs: dict[str, Tensor] = {}
         self._carried: dict[Tensor, Tensor] = {}
@@ -43,8 +52,7 @@ class Structure:
     ) -> Tensor:
         """A tensor that is fed for every frame. Its shape describes one frame."""
         with _naming_errors(f"Input {name!r}"):
-            sized = all(isinstance(size, int | np.integer) and size > 0 for size in shape)
-            expect(sized, "a positive integer for every size", list(shape))
+            expect(min(shape, default=1) > 0, "positive sizes", list(shape))
             type = TensorType(shape, dtype, quantization)
             if quantization is not None:
                 check_quantization(quantization, type)
@@ -73,7 +81,6 @@ class Structure:
     def output(self, name: str, tensor: Tensor, *, shape: Sequence[int] | None = None) -> None:
         """Make `tensor` a result of the graph, and check it against any declared shape."""
         with _naming_errors(f"Output {name!r}"):
-            expect(isinstance(tensor, Tensor), "one tensor", type(tensor).__name__)
             expect(name not in self._outputs, "a name that no other output has", "it twice")
             declared = list(tensor.shape if shape is None else shape)
             expect(declared == list(tensor.shape), f"the declared shape {declared}", list(tensor.shape))
@@ -98,14 +105,12 @@ class Structure:
     ) -> Tensor:
         """Pass x on, and write it to `stream` (standard error by default) whenever the result is computed."""
         with self._layer("print", options) as layer:
-            return layer.output(
-                layer.writer.apply(Print(layer.name, format, stream, transform), layer.stored(x))
-            )
+            return layer.output(layer.writer.apply(Print(layer.name, format, stream, transform), x))
 
     def dummy(self, x: Tensor, sizes: Sequence[int], **options: Unpack[Options]) -> Tensor:
         """A placeholder of that shape, with the type of x. Nothing is computed, and it holds zeros."""
         with self._layer("dummy", options) as layer:
-            zero = layer.writer.constant(0, layer.stored(x).dtype, quantization=x.type.quantization)
+            zero = layer.writer.constant(0, x.dtype, quantization=x.type.quantization)
             return layer.output(rearrange.broadcast(layer.writer, zero, sizes))
 
     def build(self, *, metadata: Mapping[str, str] | None = None) -> Graph:
@@ -120,6 +125,23 @@ class Structure:
             states[state.name] = name
         return _with_names(self._writer.finish(outputs, metadata=metadata, states=states), self._result_names)
 
+    def _check(self, method: Callable[..., Any], call: inspect.BoundArguments) -> None:
+        kind, given = method.__name__, {**call.arguments, **call.kwargs}
+        name = given.get("name") or f"{kind}_{self._unnamed[kind] + 1}"
+        subjects = {
+            "input": f"Input {name!r}",
+            "output": f"Output {name!r}",
+            "carry": "State",
+            "build": "Graph",
+        }
+        with _naming_errors(subjects.get(kind, f"Node {name!r} ({kind})")):
+            check_arguments(method, call)
+            for value in given.values():
+                for each in value if isinstance(value, list | tuple) else [value]:
+                    if isinstance(each, Tensor) and each.value is None:
+                        known = each in self._result_names or each in self._inputs
+                        expect(known, "tensors of this builder", f"{each.name!r} of another")
+
     @contextlib.contextmanager
     def _layer(self, kind: str, options: Options) -> Iterator[Layer]:
         if not (name := options.get("name")):
@@ -129,8 +151,30 @@ class Structure:
         with _naming_errors(f"Node {name!r} ({kind})"):
             layer = Layer(self._writer, self._constants, name, {"layout": self._layout, **options})
             yield layer
+        self._uses[name] += 1  # layers of one name share their constants, but not their results
+        unique = name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
         for index, tensor in enumerate(layer.outputs):
-            self._result_names.setdefault(tensor, f"{name}:{index}" if index else name)
+            self._result_names.setdefault(tensor, f"{unique}:{index}" if index else unique)
+
+
+def checking_arguments(builder: type[_Builder]) -> type[_Builder]:
+    """Makes each public method check its arguments first."""
+
+    def checking(method: Callable[..., Any]) -> Callable[..., Any]:
+        signature = inspect.signature(method)
+
+        @functools.wraps(method)
+        def checked(self: _Builder, /, *arguments: Any, **keywords: Any) -> Any:
+            call = signature.bind(self, *arguments, **keywords)
+            self._check(method, call)
+            return method(*call.args, **call.kwargs)
+
+        return checked
+
+    for name, method in inspect.getmembers(builder, inspect.isfunction):
+        if not name.startswith("_"):
+            setattr(builder, name, checking(method))
+    return builder
 
 
 @contextlib.contextmanager

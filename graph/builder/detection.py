@@ -6,6 +6,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from headrace.graph.builder.accessors import Accessor
+from headrace.graph.builder.arguments import Bound
 from headrace.graph.builder.core import Structure
 from headrace.graph.builder.layer import Layer, Options, is_quantized, pair
 from headrace.graph.builder.products import Size
@@ -59,7 +60,7 @@ class Detection(Structure):
         classes: int,
         keep_top_k: int,
         nms_threshold: float,
-        score_threshold: float = 0,
+        score_threshold: Bound = 0,
         top_k: int | None = None,
         background: int | None = 0,
         code: ssd.BoxCode = "center_size",
@@ -94,7 +95,7 @@ class Detection(Structure):
         *,
         classes: int,
         max_detections: int,
-        score_threshold: float,
+        score_threshold: Bound,
         iou_threshold: float,
         scales: Sequence[float] = (10, 10, 5, 5),
         classes_per_detection: int = 1,
@@ -130,7 +131,7 @@ class Detection(Structure):
         apply_scale: bool = False,
         weights: Sequence[float] = (1, 1, 1, 1),
         correct_transform_coords: bool = False,
-        clip: float = proposals.DEFAULT_GROWTH_CLIP,
+        clip: Bound = proposals.DEFAULT_GROWTH_CLIP,
         **options: Unpack[Options],
     ) -> Tensor:
         """Detectron's box regression: boxes [R, 4] and deltas [R, 4 * K] give boxes [R, 4 * K]."""
@@ -206,7 +207,7 @@ class Detection(Structure):
         """A map of that size from each of boxes [R, 5] as (image, x1, y1, x2, y2)."""
         with self._layer("roi_align", options) as layer:
             writer, x = layer.writer, layer.planar(x)
-            expect(layer.stored(boxes).shape[1:] == (5,), "boxes [R, 5]", boxes.type)
+            expect(boxes.shape[1:] == (5,), "boxes [R, 5]", boxes.type)
             # Even in quantised boxes, the image's index is stored as it is.
             images = rearrange.squeeze(writer, rearrange.sliced(writer, boxes, {1: slice(1)}), [1])
             corners = rearrange.sliced(writer, writer.cast(dequantize(writer, boxes), "f4"), {1: slice(1, 5)})
@@ -220,5 +221,5 @@ def _single(layer: Layer, x: Tensor) -> Tensor:
 
 
 def _map_size(layer: Layer, x: Tensor) -> Shape:
-    expect(layer.stored(x).rank == 4, "a map with four axes", x.type)
+    expect(x.rank == 4, "a map with four axes", x.type)
     return x.shape[1:3] if layer.channels_last else x.shape[2:]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from headrace.graph.builder.accessors import Accessor
 from headrace.graph.builder.core import Structure
-from headrace.graph.builder.layer import Activation, Layer, Options, activate, expect_one_of, is_quantized
+from headrace.graph.builder.layer import Activation, Layer, Options, activate, is_quantized
 from headrace.graph.layers import activations, normalization, rearrange
 from headrace.graph.op import expect
 from headrace.graph.tensor import Quantization, Tensor
@@ -34,7 +34,9 @@ class Elementwise(Structure):
             slopes = layer.parameter("weight", slope, layer.channels(x) if callable(slope) else None, x)
             if slopes.rank == 1:
                 slopes = rearrange.along_axis(layer.writer, slopes, x, layer.channel_axis)
-            return layer.output(activations.leaky_relu(layer.writer, x, slopes))
+            y = activations.leaky_relu(layer.writer, x, slopes)
+            expect(y.shape == x.shape, f"slopes that broadcast to {list(x.shape)}", slopes.type)
+            return layer.output(y)
 
     def add(
         self, a: Operand, b: Operand, *, overflow: Overflow = "wrap", **options: Unpack[Options]
@@ -62,13 +64,11 @@ class Elementwise(Structure):
 
     def unary(self, x: Tensor, function: UnaryFunction, **options: Unpack[Options]) -> Tensor:
         with self._layer("unary", options) as layer:
-            expect_one_of(function, UnaryFunction, "a function")
             return layer.output(layer.writer.map(function, layer.real(x)))
 
     def compare(self, a: Operand, comparison: Comparison, b: Operand, **options: Unpack[Options]) -> Tensor:
         """Booleans."""
         with self._layer("compare", options) as layer:
-            expect_one_of(comparison, Comparison, "a comparison")
             operands = _operands(layer, a, b)[:: -1 if ">" in comparison else 1]
             function = {"<": "less", ">": "less", "<=": "less_equal", ">=": "less_equal"}.get(
                 comparison, "equal"
@@ -109,14 +109,14 @@ class Elementwise(Structure):
 
     def quantize(self, x: Tensor, to: Quantization, **options: Unpack[Options]) -> Tensor:
         """The integers nearest to x, as `dtype`: by default that of a quantised x, else uint8."""
-        defaults: Options = {} if isinstance(x, Tensor) and is_quantized(x) else {"dtype": np.uint8}
+        defaults: Options = {} if is_quantized(x) else {"dtype": np.uint8}
         with self._layer("quantize", {**defaults, **options, "quantization": to}) as layer:
             return layer.output(layer.real(x))
 
     def dequantize(self, x: Tensor, **options: Unpack[Options]) -> Tensor:
         """The float32 values that a quantised x stands for."""
         with self._layer("dequantize", options) as layer:
-            expect(is_quantized(layer.stored(x)), "a quantised tensor", x.type)
+            expect(is_quantized(x), "a quantised tensor", x.type)
             return layer.output(layer.real(x), quantized=False)
 
     def cast(self, x: Tensor, to: DTypeLike, **options: Unpack[Options]) -> Tensor:
@@ -128,7 +128,6 @@ class Elementwise(Structure):
         self, kind: str, function: str, a: Operand, b: Operand, options: Options, overflow: Overflow = "wrap"
     ) -> Tensor:
         with self._layer(kind, options) as layer:
-            expect_one_of(overflow, Overflow, "an overflow policy")
             writer, operands = layer.writer, _operands(layer, a, b)
             y = writer.map(function, *operands)
             if overflow == "saturate" and y.dtype.kind in "iu":

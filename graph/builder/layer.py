@@ -1,8 +1,9 @@
 """What every builder call shares: its options, and the way tensors enter and leave it."""
 
-import typing
+import math
+import numbers
 from collections.abc import Callable, Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +13,7 @@ from headrace.graph.layers import activations, rearrange
 from headrace.graph.layers.quantization import dequantize, quantize
 from headrace.graph.op import expect
 from headrace.graph.tensor import Quantization, Shape, Tensor
-from headrace.graph.writer import GraphWriter
+from headrace.graph.writer import MAX_ELEMENTS, GraphWriter
 
 Layout = Literal["NCHW", "NHWC"]
 Activation = str | tuple[str, *tuple[float, ...]]
@@ -23,10 +24,10 @@ class Options(TypedDict, total=False):
     """The keywords that every layer takes."""
 
     name: str  # of the layer and its output; its constants are "NAME.weight" and so on
-    backend: str  # pins the layer's nodes to that backend
+    backend: str | None  # pins the layer's nodes to that backend
     layout: Layout  # instead of the builder's
     activation: Activation | None  # applied before any quantisation of the output
-    quantization: Quantization  # of the output; by default that of the first quantised input
+    quantization: Quantization | None  # of the output; by default that of the first quantised input
     dtype: DTypeLike  # the integers that hold a quantised output
     shape: Sequence[int]  # the output shape that the caller expects
 
@@ -57,20 +58,20 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 
 
 def activate(writer: GraphWriter, x: Tensor, activation: Activation) -> Tensor:
-    name, *given = (activation,) if isinstance(activation, str) else activation
-    expect(name in _ACTIVATIONS, f"one of the activations {', '.join(_ACTIVATIONS)}", repr(name))
+    name, *given = activation if isinstance(activation, tuple | list) and activation else (activation,)
+    expect(
+        isinstance(name, str) and name in _ACTIVATIONS,
+        f"one of the activations {', '.join(_ACTIVATIONS)}",
+        repr(name),
+    )
     function, defaults = _ACTIVATIONS[str(name)]
     expect(len(given) <= len(defaults), f"at most {len(defaults)} parameters for {name}", given)
+    finite = all(isinstance(value, numbers.Real) and math.isfinite(value) for value in given)
+    expect(finite, f"finite parameters for {name}", given)
     whole = all(float(value).is_integer() for value in given)
     fits = x.dtype.kind == "f" or (whole and name not in ("leaky_relu", "hard_swish"))
     expect(fits, f"floats or quantised values for {name}", x.type)
     return function(writer, x, *given, *defaults[len(given) :])
-
-
-def expect_one_of(value: object, choices: object, what: str) -> None:
-    """Check a value against the Literal type that lists its choices."""
-    names = typing.get_args(choices)
-    expect(value in names, f"{what} among {', '.join(names)}", repr(value))
 
 
 def is_quantized(tensor: Tensor) -> bool:
@@ -80,15 +81,14 @@ def is_quantized(tensor: Tensor) -> bool:
 def pair(value: int | Sequence[int], what: str) -> Shape:
     """A height and a width, from either both or one number for both."""
     values = np.ravel(value)
-    valid = values.dtype.kind in "iu" and len(values) in (1, 2)
-    expect(valid, f"{what} as one integer, or as (height, width)", repr(value))
+    expect(len(values) in (1, 2), f"{what} as one integer, or as (height, width)", repr(value))
     return tuple(np.resize(values, 2).tolist())
 
 
 def margins(value: int | Sequence[int], what: str) -> tuple[Shape, Shape]:
     """(top, left) and (bottom, right)."""
     values = np.ravel(value)
-    valid = values.dtype.kind in "iu" and len(values) in (1, 2, 4)
+    valid = len(values) in (1, 2, 4)
     expect(valid, f"{what} as one integer, (vertical, horizontal) or (top, left, bottom, right)", repr(value))
     top, left, bottom, right = np.resize(values, 4).tolist()
     return (top, left), (bottom, right)
@@ -98,9 +98,6 @@ class Layer:
     """One builder call. Between `real` and `output`, tensors hold real values, and maps are NCHW."""
 
     def __init__(self, writer: GraphWriter, constants: Constants, name: str, options: Options) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
-            expect(False, "keywords that this layer has", ", ".join(sorted(unknown)))
-        expect_one_of(options["layout"], Layout, "a layout")
         self.writer, self.name = writer, name
         self.channels_last = options["layout"] == "NHWC"
         self.quantized_input: Tensor | None = None
@@ -117,14 +114,9 @@ class Layer:
         expect(x.rank >= 2, "an input with batch and channel axes", x.type)
         return (x.shape[self.channel_axis],)
 
-    def stored(self, x: Tensor) -> Tensor:
-        """An input as it is."""
-        expect(isinstance(x, Tensor), "a tensor from input(), constant() or a layer", type(x).__name__)
-        return x
-
     def real(self, x: Tensor) -> Tensor:
         """An input's real values."""
-        if is_quantized(self.stored(x)):
+        if is_quantized(x):
             self.quantized_input = self.quantized_input or x
         return dequantize(self.writer, x)
 
@@ -143,6 +135,8 @@ class Layer:
         if isinstance(accessor, Tensor):
             expect(shape in (None, accessor.shape), f"{name!r} of shape {list(shape or ())}", accessor.type)
             return accessor
+        small = math.prod(shape or ()) <= MAX_ELEMENTS and min(shape or (), default=0) >= 0
+        expect(small, f"{name!r} with from 0 to {MAX_ELEMENTS} elements", list(shape or ()))
         return self.writer.constant(self._constants.read(name, accessor, shape), name=name)
 
     def parameter(self, suffix: str, accessor: Accessor, shape: Shape | None, like: Tensor) -> Tensor:
@@ -189,12 +183,11 @@ class Layer:
         if quantization is None:
             expect(dtype is None, "a quantization to go with dtype (cast() converts plain values)", "none")
             return y
-        expect(isinstance(quantization, Quantization), "a Quantization", repr(quantization))
         expect(dtype is not None, "a dtype, such as uint8 or int8, for the quantised output", "none")
         return quantize(self.writer, y, quantization, np.dtype(dtype))
 
 
-def _spanning(bounds: tuple[int, int], dtype: np.dtype[np.integer]) -> Quantization:
+def _spanning(bounds: tuple[int, int], dtype: np.dtype[Any]) -> Quantization:
     if dtype == np.int16:  # symmetric by convention
         return Quantization(2**-15)
     low, high = bounds

@@ -1,17 +1,18 @@
 """Layers that rearrange or resample elements. Axes count as in NumPy, on the tensor as it is stored."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
 import numpy as np
 
+from headrace.graph.builder.arguments import Bound
 from headrace.graph.builder.core import Structure
 from headrace.graph.builder.layer import Options, margins, pair
 from headrace.graph.builder.products import Size
 from headrace.graph.layers import rearrange
 from headrace.graph.layers.resize import Border, Coordinates, Interpolation, Mode, Rounding, resize
 from headrace.graph.op import expect
+from headrace.graph.ops.pooling import value_range
 from headrace.graph.tensor import Tensor
 
 BlockOrder = Literal["DCR", "CRD"]
@@ -44,7 +45,7 @@ class Movement(Structure):
             expect(len(begin) == len(size) == x.rank, f"a begin and a size for each axis of {x.type}", found)
             ranges = {}
             for axis, (start, count, total) in enumerate(zip(begin, size, x.shape, strict=True)):
-                ranges[axis] = np.s_[start : total if count == -1 else start + count]
+                ranges[axis] = slice(start, total if count == -1 else start + count)
                 expect(0 <= start < ranges[axis].stop <= total, f"a block inside {x.type}", found)
             return layer.output(rearrange.sliced(layer.writer, x, ranges))
 
@@ -73,24 +74,29 @@ class Movement(Structure):
                     None if begin_mask >> axis & 1 else start,
                     None if end_mask >> axis & 1 else stop,
                 )
-                ranges[axis] = np.s_[start:stop:step]
+                ranges[axis] = slice(start, stop, step)
                 if shrink_mask >> axis & 1:
                     index, size = start or 0, x.shape[axis]
                     expect(-size <= index < size, f"an index inside axis {axis} of {x.type}", index)
-                    ranges[axis] = np.s_[index % size : index % size + 1]
+                    ranges[axis] = slice(index % size, index % size + 1)
                     dropped.append(axis)
             y = rearrange.sliced(layer.writer, x, ranges)
             expect(y.type.size > 0, f"ranges that select something of {x.type}", y.type)
             return layer.output(rearrange.squeeze(layer.writer, y, dropped))
 
     def pad(
-        self, x: Tensor, pads: Sequence[tuple[int, int]], *, value: float = 0, **options: Unpack[Options]
+        self, x: Tensor, pads: Sequence[tuple[int, int]], *, value: Bound = 0, **options: Unpack[Options]
     ) -> Tensor:
         """Add (before, after) elements along each axis. `value` is a real value."""
         with self._layer("pad", options) as layer:
-            expect(all(np.shape(each) == (2,) for each in pads), "(before, after) for each axis", pads)
+            x = layer.real(x)
+            if x.dtype.kind != "f":
+                low, high = value_range(x.dtype)
+                expect(
+                    low <= value <= high and value == int(value), f"a value that {x.dtype} can hold", value
+                )
             before, after = [each[0] for each in pads], [each[1] for each in pads]
-            return layer.output(rearrange.pad(layer.writer, layer.real(x), before, after, value=value))
+            return layer.output(rearrange.pad(layer.writer, x, before, after, value=value))
 
     def permute(self, x: Tensor, order: Sequence[int], **options: Unpack[Options]) -> Tensor:
         """Output axis i is input axis order[i]."""
@@ -160,7 +166,7 @@ class Movement(Structure):
             expect((size is None) != (scale is None), "either a size or a scale", f"{size} and {scale}")
             if size is None:
                 factors = np.ravel(np.asarray(scale, float))
-                valid = len(factors) in (1, 2) and all(0 < factor < math.inf for factor in factors)
+                valid = len(factors) in (1, 2) and all(0 < factor for factor in factors)
                 expect(valid, "a positive scale, or one each for height and width", scale)
                 size = (np.float32(factors) * np.array(x.shape[2:], np.float32)).astype(int).tolist()
             sizes = dict(zip((2, 3), pair(size, "a size"), strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.graph.builder.accessors import Accessor
 from headrace.graph.builder.core import Structure
-from headrace.graph.builder.layer import Layer, Options, expect_one_of, is_quantized, margins, pair
+from headrace.graph.builder.layer import Layer, Options, is_quantized, margins, pair
 from headrace.graph.layers import convolution, rearrange
 from headrace.graph.layers.quantization import dequantize, quantize
 from headrace.graph.op import expect
@@ -25,7 +25,7 @@ def window_over(
 ) -> Window:
     sizes = pair(kernel, "a kernel size"), pair(stride, "a stride"), pair(dilation, "a dilation")
     window = convolution.make_window(layer.writer, *sizes)
-    if isinstance(pad, str) and pad == "same":
+    if pad == "same":
         return convolution.same_padding(layer.writer, x, window)
     before, after = margins(pad, 'pads as "same", or')
     expect(min(before + after) >= 0, "pads that are not negative", pad)
@@ -100,7 +100,6 @@ class Products(Structure):
         """Weights are [C, features, kh, kw], or in NHWC [features, kh, kw, C]. Pads crop the result."""
         with self._layer("deconvolution", options) as layer:
             x = layer.planar(x)
-            expect(not isinstance(pad, str), "pads as integers", repr(pad))
             window = window_over(layer, x, kernel, stride, pad)
             shape = (_positive(features), x.shape[1], *window.size)
             order = (0, 2, 3, 1) if layer.channels_last else (1, 0, 2, 3)
@@ -167,7 +166,6 @@ def _convolved(
     method: ConvMethod,
     fast_math: bool,
 ) -> Tensor:
-    expect_one_of(method, ConvMethod, "a method")
     return layer.output(
         convolution.convolution(
             layer.writer, x, *operands, window, groups=groups, method=method, fast_math=fast_math
@@ -186,7 +184,7 @@ def _operands(
     if bias is False or bias is None:
         return real_weights, None
     offsets = layer.constant("bias", None if bias is True else bias, weights.shape[:1])
-    source = layer.quantized_input and layer.quantized_input.type.quantization
+    source = layer.quantized_input.type.quantization if layer.quantized_input else None
     if offsets.dtype.kind != "f" and not is_quantized(offsets) and quantization is not None:
         expect(source is not None and source.axis is None, "a float bias for this input", offsets.type)
         assert source is not None

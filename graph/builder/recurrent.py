@@ -114,7 +114,7 @@ class Recurrent(Structure):
         x and the hidden state are uint8, with scale 1/128 and zero point 128. The cell is int16, with 2**-11.
         """
         with self._layer("quantized_lstm", options) as layer:
-            writer, shapes = layer.writer, _gate_shapes(layer.stored(x), cells, cells, _GATES)
+            writer, shapes = layer.writer, _gate_shapes(x, cells, cells, _GATES)
             accessors = _checked(weights, shapes)
 
             def packed(pattern: str, dtype: type[np.integer]) -> Tensor:
@@ -141,8 +141,7 @@ class Recurrent(Structure):
 
     def _state(self, layer: Layer, given: tuple[Tensor, Tensor] | None, types: list[TensorType]) -> LstmState:
         if given is not None:
-            expect(isinstance(given, tuple | list) and len(given) == 2, "a state (hidden, cell)", given)
-            return LstmState(*map(layer.stored, given))
+            return LstmState(*given)
         inputs = (
             self.input(f"{layer.name}.{part}", type.shape, type.dtype, quantization=type.quantization)
             for part, type in zip(LstmState._fields, types, strict=True)

@@ -6,8 +6,9 @@ from typing import Literal, Unpack
 import numpy as np
 
 from headrace.graph.builder.accessors import Accessor
+from headrace.graph.builder.arguments import Epsilon
 from headrace.graph.builder.core import Structure
-from headrace.graph.builder.layer import Options, expect_one_of
+from headrace.graph.builder.layer import Options
 from headrace.graph.builder.products import Padding, Size, window_over
 from headrace.graph.layers import activations, normalization, pooling, rearrange
 from headrace.graph.op import expect
@@ -28,7 +29,7 @@ class Statistics(Structure):
         variance: Accessor = None,
         weights: Accessor | bool = True,
         bias: Accessor | bool = True,
-        epsilon: float = 1e-5,
+        epsilon: Epsilon = 1e-5,
         **options: Unpack[Options],
     ) -> Tensor:
         """weights * (x - mean) / sqrt(variance + epsilon) + bias, each with one value per channel."""
@@ -53,7 +54,7 @@ class Statistics(Structure):
         *,
         weights: Accessor | bool = False,
         bias: Accessor | bool = False,
-        epsilon: float = 1e-5,
+        epsilon: Epsilon = 1e-5,
         **options: Unpack[Options],
     ) -> Tensor:
         """Standardise each channel of each image. Weights and bias are a number, or one per channel."""
@@ -69,7 +70,7 @@ class Statistics(Structure):
         *,
         weights: Accessor | bool = True,
         bias: Accessor | bool = True,
-        epsilon: float = 1e-5,
+        epsilon: Epsilon = 1e-5,
         **options: Unpack[Options],
     ) -> Tensor:
         """Standardise along the last axis."""
@@ -80,7 +81,7 @@ class Statistics(Structure):
             return layer.output(normalization.layer_norm(layer.writer, x, *affine, epsilon=epsilon))
 
     def l2_normalize(
-        self, x: Tensor, axis: int | None = None, *, epsilon: float = 1e-12, **options: Unpack[Options]
+        self, x: Tensor, axis: int | None = None, *, epsilon: Epsilon = 1e-12, **options: Unpack[Options]
     ) -> Tensor:
         """x / sqrt(max(sum of squares, epsilon)) along an axis: by default the channels."""
         with self._layer("l2_normalize", options) as layer:
@@ -102,7 +103,6 @@ class Statistics(Structure):
     ) -> Tensor:
         """x / (kappa + alpha * sum of squares) ** beta over a centred window; if `scaled`, their mean."""
         with self._layer("local_response_normalization", options) as layer:
-            expect_one_of(region, Region, "a region")
             expect(size > 0 and size % 2 == 1, "an odd window size", size)
             axes = {"channels": (1,), "row": (3,), "square": (2, 3)}[region]
             y = normalization.local_response_norm(
@@ -131,9 +131,12 @@ class Statistics(Structure):
     ) -> Tensor:
         """Pool each window, or without a `kernel` the whole map. "l2" is the root of the mean of squares."""
         with self._layer("pooling", options) as layer:
-            expect_one_of(function, Pooling, "a function")
             x = layer.planar(x)
             window = window_over(layer, x, x.shape[2:] if kernel is None else kernel, stride, pad)
+            inside = all(
+                max(pads) < size for size, *pads in zip(window.size, window.before, window.after, strict=True)
+            )
+            expect(inside, f"pads smaller than the kernel {list(window.size)}", pad)
             if function == "max":
                 return layer.output(pooling.max_pool(layer.writer, x, window, ceil=ceil))
             pool = pooling.average_pool if function == "average" else pooling.l2_pool
@@ -157,7 +160,6 @@ class Statistics(Structure):
     ) -> Tensor:
         """Reduce over those axes, or over all if there are none. The mean of integers rounds towards 0."""
         with self._layer("reduce", options) as layer:
-            expect_one_of(function, Reduction, "a function")
             writer, x = layer.writer, layer.real(x)
             chosen = None if axes is None else np.ravel(axes).tolist() or None
             if function == "sum_square":

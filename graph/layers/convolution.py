@@ -102,8 +102,8 @@ def transposed_convolution(
     phase_window, kept = _phase_window(writer, x, window, weights.shape[2:])
     phases = convolution(writer, x, weights, bias, phase_window, groups=groups, zero_point=zero_point)
     rank, counts = window.rank, phases.shape[2:]
-    factors = (x.shape[0], groups, *strides, features, *counts)
-    order = (0, 1, rank + 2, *interleave(range(rank + 3, 2 * rank + 3), range(2, rank + 2)))
+    factors = (x.shape[0] * groups, *strides, features, *counts)
+    order = (0, rank + 1, *interleave(range(rank + 2, 2 * rank + 2), range(1, rank + 1)))
     spatial = [count * stride for count, stride in zip(counts, strides, strict=True)]
     whole = rearrange.regroup(writer, phases, factors, order, (x.shape[0], groups * features, *spatial))
     return rearrange.sliced(writer, whole, kept)
@@ -119,10 +119,11 @@ def _phase_weights(writer: GraphWriter, weights: Tensor, window: Window, groups:
         shape = (*weights.shape[:axis], weights.shape[axis] * dilation, *weights.shape[axis + 1 :])
         weights = _resized(writer, writer.reshape(spread, shape), axis, count * stride)
     depth, features = weights.shape[0] // groups, weights.shape[1]
-    factors = (groups, depth, features, *interleave(taps, window.strides))
-    order = (0, *range(4, len(factors), 2), 2, 1, *range(3, len(factors), 2))
+    swapped = rearrange.move_axis(writer, writer.reshape(weights, (groups, depth, *weights.shape[1:])), 1, 2)
+    factors = (groups, features * depth, *interleave(taps, window.strides))
+    order = (0, *range(3, len(factors), 2), 1, *range(2, len(factors), 2))
     shape = (groups * math.prod(window.strides) * features, depth, *taps)
-    by_phase = rearrange.regroup(writer, weights, factors, order, shape)
+    by_phase = rearrange.regroup(writer, swapped, factors, order, shape)
     return rearrange.sliced(writer, by_phase, dict.fromkeys(range(2, by_phase.rank), slice(None, None, -1)))
 
 

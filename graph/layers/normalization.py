@@ -11,6 +11,11 @@ from headrace.graph.tensor import Tensor
 from headrace.graph.writer import GraphWriter
 
 
+def widened(writer: GraphWriter, x: Tensor) -> Tensor:
+    """Halves as singles, since the square of a half overflows from 256 on."""
+    return writer.cast(x, "f4") if x.dtype == "f2" else x
+
+
 def affine(writer: GraphWriter, x: Tensor, scale: Tensor | None, offset: Tensor | None) -> Tensor:
     """x * scale + offset, where both broadcast to x."""
     shape = x.shape
@@ -40,14 +45,12 @@ def batch_norm(
     epsilon: float = 1e-5,
     axis: int = 1,
 ) -> Tensor:
-    def widened(values: Tensor) -> Tensor:
+    def fitted(values: Tensor) -> Tensor:
         return writer.cast(along_axis(writer, values, x, axis), "f8" if x.dtype == "f8" else "f4")
 
-    gain = writer.map("rsqrt", writer.map("add", widened(variance), epsilon))
-    gain = gain if scale is None else writer.map("mul", gain, widened(scale))
-    shift = writer.map(
-        "sub", 0 if offset is None else widened(offset), writer.map("mul", widened(mean), gain)
-    )
+    gain = writer.map("rsqrt", writer.map("add", fitted(variance), epsilon))
+    gain = gain if scale is None else writer.map("mul", gain, fitted(scale))
+    shift = writer.map("sub", 0 if offset is None else fitted(offset), writer.map("mul", fitted(mean), gain))
     return affine(writer, x, gain, shift)
 
 
@@ -97,7 +100,7 @@ def layer_norm(
 
 def l2_normalize(writer: GraphWriter, x: Tensor, axes: Sequence[int], *, epsilon: float = 1e-12) -> Tensor:
     """x / sqrt(max(sum of squares, epsilon))"""
-    wide = writer.cast(x, "f4") if x.dtype == "f2" else x
+    wide = widened(writer, x)
     total = pooling.reduce(writer, activations.square(writer, wide), "sum", axes, keep_dims=True)
     return writer.cast(
         writer.map("mul", wide, writer.map("rsqrt", writer.map("max", total, epsilon))), x.dtype
@@ -124,8 +127,10 @@ def local_response_norm(
     outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
     rank = len(axes)
     window = make_window(writer, [size] * rank, before=[(size - 1) // 2] * rank, after=[size // 2] * rank)
-    squares = writer.reshape(activations.square(writer, x), (outer, *x.shape[axes[0] : axes[-1] + 1], inner))
+    wide = widened(writer, x)
+    squares = activations.square(writer, wide)
+    squares = writer.reshape(squares, (outer, *x.shape[axes[0] : axes[-1] + 1], inner))
     sums = pooling.sum_pool(writer, rearrange.channels_first(writer, squares), window)
     sums = writer.reshape(rearrange.channels_last(writer, sums), x.shape)
     base = activations.linear(writer, sums, alpha / size**rank if scaled else alpha, bias)
-    return writer.map("mul", x, writer.map("pow", base, -beta))
+    return writer.cast(writer.map("mul", wide, writer.map("pow", base, -beta)), x.dtype)

@@ -87,6 +87,11 @@ def window_counts(
     return np.asarray(table.flat[0]) if table.min() == table.max() else table
 
 
+def overhangs(writer: GraphWriter, x: Tensor, window: Window) -> bool:
+    """Whether in ceil mode the last position reaches beyond the padding."""
+    return bool(np.greater(_fitted(writer, x, window, True).after, window.after).any())
+
+
 def _is_global(x: Tensor, window: Window) -> bool:
     return window.size == window.extent == x.shape[2:] and not any(window.before + window.after)
 

@@ -153,16 +153,21 @@ def pad(
     """Negative pads crop first. `value` is as stored, and by default stands for a real 0."""
     pads = [list(before), list(after)]
     require(writer, len(before) == len(after) == x.rank, f"two pads for each axis of {x.type}", pads)
+    shape = [sum(sizes) for sizes in zip(x.shape, before, after, strict=True)]
+    require(writer, min(shape, default=0) >= 0, f"crops inside {x.type}", pads)
     kept = {
-        axis: slice(max(-before[axis], 0), size - max(-after[axis], 0)) for axis, size in enumerate(x.shape)
+        axis: slice(max(-before[axis], 0), max(size + min(after[axis], 0), 0))
+        for axis, size in enumerate(x.shape)
     }
-    require(writer, all(each.start <= each.stop for each in kept.values()), f"crops inside {x.type}", pads)
     x = sliced(writer, x, kept)
-    if max((*before, *after), default=0) <= 0:
+    if x.shape == tuple(shape):
         return x
     if value is None:
         value = x.type.quantization.zero_point[0] if x.type.quantization else 0
-    return writer.apply(Pad([max(n, 0) for n in before], [max(n, 0) for n in after], mode, value), x)
+    # A crop at one end may reach into the padding of the other.
+    first = [min(max(count, 0), size) for count, size in zip(before, shape, strict=True)]
+    last = [size - count - left for size, count, left in zip(shape, first, x.shape, strict=True)]
+    return writer.apply(Pad(first, last, mode, value), x)
 
 
 def regroup(

@@ -1,13 +1,16 @@
 """Long short-term memory, unrolled into matrix products and elementwise functions."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
+from headrace.graph.layers.recurrent_tables import sigmoid_table, tanh_table
 from headrace.graph.op import expect
 from headrace.graph.ops.elementwise import Cast
+from headrace.graph.ops.indexing import GatherElements
 from headrace.graph.ops.movement import Concat, Slice
 from headrace.graph.ops.products import MatMul
 from headrace.graph.ops.reduction import Standardize
@@ -166,20 +169,22 @@ def quantized_lstm_step(
     hidden = _with_fixed_scale(writer, "a hidden state", hidden, hidden_type)
     cell = _with_fixed_scale(writer, "a cell", cell, TensorType((batch, cells), np.int16, QUANTIZED_CELL))
     sums = _quantized_gate_sums(writer, writer.apply(Concat(1), x, hidden), weights, bias, cells)
+    sigmoid, tanh = writer.constant(sigmoid_table()), writer.constant(tanh_table())
     let_in, news, kept, let_out = (
-        _fixed_point(writer, writer.map(function, total), 15)
-        for function, total in zip(
-            ("sigmoid", "tanh", "sigmoid", "sigmoid"), _equal_parts(writer, sums, 1, 4), strict=True
+        _looked_up(writer, table, total)
+        for table, total in zip(
+            (sigmoid, tanh, sigmoid, sigmoid), _equal_parts(writer, sums, 1, 4), strict=True
         )
     )
-    old = writer.map("mul", writer.cast(cell, np.float32), 2**-11)
-    terms = (_fixed_point(writer, writer.map("mul", *pair), 11) for pair in ((kept, old), (let_in, news)))
-    new = _fixed_point(writer, writer.map("add", *terms), 11)
-    steps = writer.map("round", writer.map("mul", writer.map("mul", let_out, _tanh(writer, new)), 2**7))
+    added = _shifted_away(writer, _high_product(writer, let_in, news, 15), 4)
+    new = writer.map("add", _high_product(writer, kept, writer.cast(cell, np.int32), 15), added)
+    new = _saturated(writer, new)
+    squashed = _looked_up(writer, tanh, _saturated(writer, writer.map("mul", new, 2)))
+    steps = _shifted_away(writer, _high_product(writer, let_out, squashed, 15), 8)
     stored_hidden = writer.map("min", writer.map("add", steps, 128), 255)
     return (
         writer.apply(Cast(hidden.dtype, QUANTIZED_HIDDEN), stored_hidden),
-        writer.apply(Cast(cell.dtype, QUANTIZED_CELL), writer.map("mul", new, 2**11)),
+        writer.apply(Cast(cell.dtype, QUANTIZED_CELL), new),
     )
 
 
@@ -194,20 +199,42 @@ def _quantized_gate_sums(writer: GraphWriter, x: Tensor, weights: Tensor, bias: 
     quantization, shape = weights.type.quantization, (4 * cells, x.shape[1])
     expect((weights.shape, weights.dtype) == (shape, np.uint8), f"weights uint8{list(shape)}", weights.type)
     expect((bias.shape, bias.dtype) == ((4 * cells,), np.int32), f"a bias int32[{4 * cells}]", bias.type)
-    expect(
-        quantization is not None and len(quantization.scale) == 1, "one scale for the weights", quantization
-    )
+    single = quantization is not None and len(quantization.scale) == 1 and 0 < quantization.scale[0] < 2**10
+    expect(single, "one scale for the weights, above 0 and below 1024", quantization)
     assert quantization is not None
     centred = writer.map("sub", writer.cast(weights, np.int16), quantization.zero_point[0])
     sums = writer.map("add", writer.apply(MatMul(128), x, writer.transpose(centred, (1, 0))), bias)
-    real = writer.map("mul", writer.cast(sums, np.float32), quantization.scale[0] * 2**-7)
-    return _fixed_point(writer, real, 12)
+    # A sum's step is the weights' scale times 2**-7, and a gate's is 2**-12.
+    fraction, exponent = math.frexp(np.float32(quantization.scale[0]) * 2**5)
+    multiplier = writer.constant(round(fraction * 2**31), np.int64)
+    sums = _high_product(writer, writer.cast(sums, np.int64), multiplier, 31 - max(exponent, 0))
+    if exponent < 0:
+        sums = _shifted_up(writer, sums, min(-exponent, 62))
+    return writer.cast(_saturated(writer, sums), np.int32)
 
 
-def _fixed_point(writer: GraphWriter, x: Tensor, fraction_bits: int) -> Tensor:
-    """The nearest value that an int16 with that many fraction bits can hold."""
-    steps = writer.map("round", writer.map("mul", x, 2**fraction_bits))
-    return writer.map("mul", writer.map("min", writer.map("max", steps, -32768), 32767), 2**-fraction_bits)
+def _looked_up(writer: GraphWriter, table: Tensor, x: Tensor) -> Tensor:
+    """The entries for x [batch, cells] of a table over every int16."""
+    found = writer.apply(GatherElements(1), writer.reshape(table, (1, 2**16)), writer.map("add", x, 2**15))
+    return writer.cast(found, np.int32)
+
+
+def _high_product(writer: GraphWriter, a: Tensor, b: Tensor, bits: int) -> Tensor:
+    return _shifted_up(writer, writer.map("mul", a, b), bits)
+
+
+def _shifted_up(writer: GraphWriter, x: Tensor, bits: int) -> Tensor:
+    """x / 2**bits, with ties rounded up."""
+    return writer.map("shift_right", writer.map("add", x, 2 ** (bits - 1)), bits)
+
+
+def _shifted_away(writer: GraphWriter, x: Tensor, bits: int) -> Tensor:
+    """x / 2**bits, with ties rounded away from 0."""
+    return _shifted_up(writer, writer.map("sub", x, writer.cast(writer.map("less", x, 0), x.dtype)), bits)
+
+
+def _saturated(writer: GraphWriter, x: Tensor) -> Tensor:
+    return writer.map("min", writer.map("max", x, -(2**15)), 2**15 - 1)
 
 
 def _side_by_side(writer: GraphWriter, weights: Sequence[Tensor]) -> Tensor:

@@ -16,6 +16,7 @@ from headrace.graph.tensor import Array, Tensor
 from headrace.graph.writer import GraphWriter
 
 MAX_TABLE_ENTRIES = 2**22
+_TIE_TOLERANCE = 1e-6  # a place this close to halfway is a tie, as in ONNX Runtime
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -117,11 +118,14 @@ def _places(how: Interpolation, size: int, count: int, scale: float, region: tup
         case "tf_crop_and_resize":
             start, end = region
             span = (end - start) * (size - 1)
-            return start * (size - 1) + (index * span / (count - 1) if count > 1 else index + span / 2)
+            steps = index * span / (count - 1) if count > 1 else index + span / 2
+            return np.asarray(start * (size - 1) + steps)
         case "pytorch_half_pixel" if count == 1:
             return index
         case "half_pixel_symmetric":
-            return (size - count / scale) / 2 + (index + 0.5) / scale - 0.5
+            stored = index.dtype.type(scale)
+            offset = size / 2 * (1 - count / (stored * size))
+            return np.asarray(offset + (index.astype(np.float64) + 0.5) / stored - 0.5, index.dtype)
     return (index + 0.5) / scale - 0.5
 
 
@@ -140,9 +144,12 @@ def _taps(how: Interpolation, axis: int, places: Array, size: int, scale: float)
 
 
 def _nearest(places: Array, rounding: Rounding) -> Array:
-    if rounding in ("floor", "round_prefer_ceil"):
-        return np.floor(places if rounding == "floor" else places + 0.5)
-    return np.ceil(places if rounding == "ceil" else places - 0.5)
+    if rounding in ("floor", "ceil"):
+        return np.floor(places) if rounding == "floor" else np.ceil(places)
+    places = places.astype(np.float64)
+    if rounding == "round_prefer_ceil":
+        return np.floor(places + 0.5 + _TIE_TOLERANCE)
+    return np.ceil(places - 0.5 - _TIE_TOLERANCE)
 
 
 def _cubic_weights(distances: Array, a: float) -> Array:

@@ -58,8 +58,8 @@ class Rewriter(GraphWriter):
         # A rule may look through a view, so whatever is behind a shared view is shared too.
         while tensor not in self._shared:
             self._shared.add(tensor)
-            if view := self.source(tensor, Movement):
-                tensor = view[1][0]
+            if (node := self._producers.get(tensor)) and isinstance(node.op, Movement):
+                tensor = node.inputs[0]
 
     def replace(self, tensor: Tensor, op: Op, *inputs: Tensor) -> Tensor:
         """Write an op under the name of the node that makes `tensor`."""

@@ -1,19 +1,21 @@
 """`load`: from a file, a name or a graph to a model that knows how to be fed and read."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.importers import ModelSource, read_model
+from headrace.stages.classes import choose_classes
 from headrace.stages.feed import Channels, picture_axes, picture_input
 from headrace.stages.heads.custom import HeadFunction, raw_head, user_head
 from headrace.stages.heads.head import Head, Reading
-from headrace.stages.labels import LabelSource, choose_classes, read_labels
+from headrace.stages.labels import Labels, LabelSource, read_labels
+from headrace.stages.metadata import stated_labels, stated_preset, stated_size
 from headrace.stages.model import Model
 from headrace.stages.overrides import Overrides
-from headrace.stages.presets import advice, find_preset, make_head, stated_labels, stated_preset, stated_size
+from headrace.stages.presets import advice, find_preset, make_head
 from headrace.stages.transform import Align, Fit, Size
 
 _TRIAL_SIZE = (640, 640)  # lets a model with open sizes be read far enough to see its metadata
@@ -60,7 +62,8 @@ def load(
     )
     if head is not None and not callable(head):
         raise UsageError(f"head cannot be {head!r}. Give a function (outputs, context), or use preset=.")
-    names = None if labels is None else read_labels(labels)
+    wanted = list(classes) if isinstance(classes, Iterator) else classes
+    given = None if labels is None else read_labels(labels)
     first_size = overrides.size or (None if preset is None else find_preset(preset, {}).size)
     name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
     reader = _Reader(_fetched(source, overrides.size), _output_names(outputs))
@@ -85,16 +88,18 @@ def load(
             network = reader.read(final_size)
 
     feed = overrides.feed(chosen, network)
-    names = names or stated_labels(network.metadata)
-    reading = Reading(
-        feed.size, choose_classes(names, classes), overrides.score, overrides.iou, overrides.max_detections
-    )
-    built: Head
-    if head is not None:
-        built = user_head(network, reading, head)
-    else:
-        built = raw_head(network, reading) if user_reads else make_head(chosen, network, reading)
-    return Model(name, chosen.name, network, feed, built, names)
+
+    def with_labels(names: Labels | None) -> Model:
+        kept = choose_classes(names, wanted)
+        reading = Reading(feed.size, kept, overrides.score, overrides.iou, overrides.max_detections)
+        built: Head
+        if head is not None:
+            built = user_head(network, reading, head)
+        else:
+            built = raw_head(network, reading) if user_reads else make_head(chosen, network, reading)
+        return Model(name, chosen.name, network, feed, built, names)
+
+    return with_labels(stated_labels(network.metadata)) if given is None else given.settle(with_labels)
 
 
 def _fetched(source: ModelSource, size: Size | None) -> ModelSource:

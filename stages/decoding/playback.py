@@ -88,7 +88,7 @@ class _Video:
     def __init__(self, emitter: Emitter, hwaccel: HWAccel | None = None, warning: str | None = None) -> None:
         self._emitter, self._job, self._hwaccel, self._warning = emitter, emitter.job, hwaccel, warning
         self._end_reached = 0.0  # by any track
-        self._last_packet_was_damaged = False
+        self._ends_damaged = False
 
     def play(self) -> None:
         with _open(self._job, self._hwaccel) as self._container:
@@ -119,6 +119,7 @@ class _Video:
                 job.kind == "network" and bool(container.duration or has_size) and not is_snapshot
             )
         self._track = track = video_track(container)
+        track.codec_context.options.update(job.options)
         track.codec_context.thread_count = job.threads
         # Threads that work on several frames at once hold frames back.
         track.codec_context.thread_type = "SLICE" if job.live else "AUTO"
@@ -163,11 +164,12 @@ class _Video:
             # Whoever joins a stream between key frames cannot decode what comes first.
             is_damaged = self._emitter.has_frames or not self._starts_midway
         if packet.size:
-            self._last_packet_was_damaged = is_damaged
+            self._ends_damaged = is_damaged
         if is_damaged:
             self._emitter.damaged_packet()
         for frame in frames:
             if frame.is_corrupt and not is_damaged:
+                self._ends_damaged = True
                 self._emitter.damaged_packet()
             if not self._emitter.has_frames:
                 self._announce()
@@ -186,10 +188,12 @@ class _Video:
     def _stamp(self, frame: av.VideoFrame) -> float | None:
         if self._clock_zero is not None:
             return time.monotonic() - self._clock_zero
-        ticks, time_base = frame.best_effort_timestamp, self._track.time_base
+        ticks, delay, time_base = frame.best_effort_timestamp, 0.0, self._track.time_base
+        if self._format == "avi":  # it stores only decoding times, and FFmpeg's guesses go wrong with B-frames
+            ticks, delay = frame.dts, self._track.codec_context.reorder_depth * self._step
         if ticks is None or not time_base:
             return None
-        return ticks * time_base.numerator / time_base.denominator - self._time_zero
+        return ticks * time_base.numerator / time_base.denominator - delay - self._time_zero
 
     def _is_cut_short(self) -> bool:
         container, track = self._container, self._track
@@ -201,4 +205,4 @@ class _Video:
             promised = (container.duration or 0) / av.time_base
         else:
             promised = track.frames * float(track.time_base or 0) if self._format == "avi" else 0.0
-        return self._last_packet_was_damaged or self._end_reached < promised - max(0.2, 3 * self._step)
+        return self._ends_damaged or self._end_reached < promised - max(0.2, 3 * self._step)

@@ -10,6 +10,7 @@ from headrace.graph.graph import Graph
 from headrace.graph.layers.rearrange import sliced
 from headrace.graph.ops.candidates import BestClass
 from headrace.graph.tensor import Array, Tensor
+from headrace.stages.classes import Classes
 from headrace.stages.heads.head import (
     SCORE_DECIMALS,
     HeadWriter,
@@ -18,7 +19,6 @@ from headrace.stages.heads.head import (
     selected_rows,
     with_threshold,
 )
-from headrace.stages.labels import Classes
 from headrace.stages.results import Detection, Findings
 from headrace.stages.transform import Transform
 from headrace.stages.values import Box

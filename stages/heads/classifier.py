@@ -8,6 +8,7 @@ import numpy as np
 from headrace.graph.graph import Graph
 from headrace.graph.ops.reduction import Softmax
 from headrace.graph.tensor import Array
+from headrace.stages.classes import Classes
 from headrace.stages.heads.head import (
     SCORE_DECIMALS,
     HeadWriter,
@@ -17,7 +18,6 @@ from headrace.stages.heads.head import (
     network_outputs,
     selected_rows,
 )
-from headrace.stages.labels import Classes
 from headrace.stages.results import Classification, Findings
 from headrace.stages.transform import Transform
 

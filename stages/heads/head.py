@@ -17,7 +17,7 @@ from headrace.graph.ops.reduction import Softmax
 from headrace.graph.ops.resample import Resample
 from headrace.graph.tensor import Array, Tensor
 from headrace.graph.writer import GraphWriter
-from headrace.stages.labels import Classes
+from headrace.stages.classes import Classes
 from headrace.stages.results import Findings
 from headrace.stages.transform import Size, Transform
 

@@ -8,6 +8,7 @@ import numpy as np
 from headrace.graph.graph import Graph
 from headrace.graph.ops.reduction import ArgReduce
 from headrace.graph.tensor import Array, Tensor
+from headrace.stages.classes import Classes
 from headrace.stages.feed import picture_input
 from headrace.stages.heads.boxes import PIXEL_DECIMALS
 from headrace.stages.heads.head import (
@@ -18,7 +19,6 @@ from headrace.stages.heads.head import (
     ends_in_probabilities,
     network_outputs,
 )
-from headrace.stages.labels import Classes
 from headrace.stages.masks import Segmentation
 from headrace.stages.results import Classification, Findings
 from headrace.stages.transform import Size, Transform

@@ -6,21 +6,21 @@ from headrace.graph.graph import Graph
 from headrace.graph.tensor import Tensor
 from headrace.stages.heads.boxes import BoxFilter, Detector, DetectorWriter
 from headrace.stages.heads.head import MisfitError, Reading, network_outputs
+from headrace.stages.metadata import stated_class_count
 
 _EXPECTED = "four outputs: boxes [1, N, 4], classes [1, N], scores [1, N] and a count [1]"
 
 
 def ssd_head(network: Graph, reading: Reading) -> Detector:
     boxes, class_ids, scores, count = _roles(network_outputs(network))
-    if network.metadata.get("class_count", "").isdecimal():
-        reading.classes.check_count(int(network.metadata["class_count"]))
+    if class_count := stated_class_count(network.metadata):
+        reading.classes.check_count(class_count)
     capacity = boxes.shape[1]
     writer = DetectorWriter.after(network)
     index = writer.constant(np.arange(capacity)[:, None], np.float32)
     valid = writer.map("less", index, writer.real(count, (1, 1)))
-    pixels = writer.from_fractions(
-        writer.real(boxes, (capacity, 4)), reading.input_size[::-1] * 2
-    )  # y, then x
+    height_first = reading.input_size[::-1] * 2
+    pixels = writer.from_fractions(writer.real(boxes, (capacity, 4)), height_first)
     tables = [
         writer.map("where", valid, writer.real(scores, (capacity, 1)), -1.0),
         writer.real(class_ids, (capacity, 1)),

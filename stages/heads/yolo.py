@@ -11,6 +11,7 @@ from headrace.stages.heads.classifier import classifier_head
 from headrace.stages.heads.grids import strides_of
 from headrace.stages.heads.head import Head, MisfitError, Reading, network_outputs
 from headrace.stages.heads.instances import PROTOTYPES, Keypoints, Masks
+from headrace.stages.metadata import stated_class_count
 
 _ANCHORS_PER_CELL = 3  # in YOLOv5
 _TASKS = ("detect", "segment", "pose", "classify")
@@ -99,6 +100,8 @@ class _Builder:
         boxes = self._writer.columns(table, 0, 4)
         if self._is_tflite and self._channels_last:  # its NCHW end-to-end exports give pixels
             boxes = self._writer.from_fractions(boxes, self._reading.input_size * 2)
+        if count := stated_class_count(self._network.metadata):
+            self._reading.classes.check_count(count)
         return self._finish(table, [self._writer.columns(table, 4, 6), boxes], iou=None)
 
     def _finish(self, table: Tensor, tables: list[Tensor], iou: float | None) -> Detector:

@@ -247,6 +247,11 @@ def test_labels_of_the_wrong_count_are_refused(preset):
         headrace.load(NETWORKS[preset](), preset, labels=["cat", "dog"])
 
 
+def test_an_end_to_end_exports_labels_are_counted_by_its_metadata():
+    with pytest.raises(UsageError, match="has 3 classes, and there are 2 labels"):
+        headrace.load(answering({"out": np.zeros((1, 300, 6))}, metadata=ULTRALYTICS), labels=PETS[:2])
+
+
 def test_ssd_labels_are_counted_where_the_file_states_its_classes_and_else_on_use():
     with pytest.raises(UsageError, match="has 90 classes, and there are 3 labels"):
         headrace.load(answering(SSD, metadata={"class_count": "90"}), "ssd", labels=PETS)

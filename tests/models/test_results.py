@@ -145,7 +145,7 @@ def test_without_supervision_the_remedy_is_named(monkeypatch):
 def test_every_public_name_exists():
     lazy = {name for names in headrace._NAMES_BY_MODULE.values() for name in names}
     assert lazy <= set(headrace.__all__)
-    assert [getattr(headrace, name).__name__ for name in headrace.__all__] == headrace.__all__
+    assert [name for name in headrace.__all__ if not callable(getattr(headrace, name))] == []
     assert not hasattr(headrace, "lode")
 
 

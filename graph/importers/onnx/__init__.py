@@ -15,6 +15,7 @@ from headrace.graph.importers.onnx import (  # noqa: F401  (these register their
     images,
     movement,
     products,
+    quantized,
     recurrent,
     reductions,
     selection,
@@ -22,6 +23,7 @@ from headrace.graph.importers.onnx import (  # noqa: F401  (these register their
 )
 from headrace.graph.importers.onnx.file import declared_shape, numpy_dtype, read_file
 from headrace.graph.importers.onnx.registry import Unsupported
+from headrace.graph.importers.onnx.structure import initializers
 from headrace.graph.importers.onnx.walker import Walker
 from headrace.graph.importers.shapes import fix_input_shapes
 from headrace.graph.tensor import TensorType
@@ -38,14 +40,14 @@ def import_onnx(
     A node that Headrace cannot express becomes an opaque one, for the onnxruntime backend.
     """
     if isinstance(source, ModelProto):
-        model, folder, title = source, None, "The model"
+        model, path, title = source, None, "The model"
     else:
-        model, folder, title = read_file(Path(source)), Path(source).parent, repr(str(source))
+        model, path, title = read_file(source), source, repr(str(source))
     if not (model.graph.output and model.opset_import):
         raise ModelError(
             f"{title} is not a whole ONNX model: it lacks outputs or an opset. Download or export it again."
         )
-    walker = Walker(model, folder)
+    walker = Walker(model, path)
     results = walker.import_graph(_input_types(model.graph, input_shapes), outputs)
     metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     return walker.writer.finish(results, metadata=metadata)
@@ -53,7 +55,7 @@ def import_onnx(
 
 def _input_types(graph: GraphProto, input_shapes: InputShapes | None) -> dict[str, TensorType]:
     # Old exporters list every weight among the inputs.
-    weights = {tensor.name for tensor in graph.initializer}
+    weights = initializers(graph)
     inputs = {str(each.name): each.type for each in graph.input if each.name not in weights}
     dtypes = {}
     for name, type in inputs.items():

@@ -26,16 +26,14 @@ def constant(call: Call) -> Value:
             return call.writer.constant(call.attribute(name, type), dtype)
     if "sparse_value" in call.attributes:
         sparse = call.attribute("sparse_value", AttributeProto.SPARSE_TENSOR)
-        return call.walker.constant(read_sparse_tensor(sparse, call.walker.folder))
+        return call.walker.constant(read_sparse_tensor(sparse, call.walker.path))
     call.ignore("value")
     call.check_all_read()
     return _tensor_attribute(call)
 
 
 def _tensor_attribute(call: Call) -> Tensor | Foreign:
-    return call.walker.constant(
-        read_tensor(call.attribute("value", AttributeProto.TENSOR), call.walker.folder)
-    )
+    return call.walker.constant(read_tensor(call.attribute("value", AttributeProto.TENSOR), call.walker.path))
 
 
 @handles("ConstantOfShape")

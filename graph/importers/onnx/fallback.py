@@ -55,7 +55,7 @@ def _one_node_model(
     for inner in [*model.graph.node, *(each for function in model.functions for each in function.node)]:
         for tensor in _tensors_in(inner):
             if tensor.data_location == TensorProto.EXTERNAL:
-                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, call.walker.folder), tensor.name))
+                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, call.walker.path), tensor.name))
     return model
 
 
@@ -73,7 +73,7 @@ def _tensors_in(node: NodeProto) -> list[TensorProto]:
 def _inferred(model: ModelProto) -> Sequence[ValueInfoProto]:
     try:
         onnx.checker.check_model(model)
-        return onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.value_info
+        return list(onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.value_info)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError):
         return []
 

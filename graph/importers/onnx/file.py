@@ -1,6 +1,9 @@
 """Reads ONNX files, and the tensors inside them or beside them."""
 
+import contextlib
 import math
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +36,14 @@ _DTYPES: dict[int, str] = {
 
 def read_file(path: Path) -> ModelProto:
     try:
-        return ModelProto.FromString(path.read_bytes())
+        model: ModelProto = ModelProto.FromString(path.read_bytes())
     except OSError as error:
         raise ModelError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
     except DecodeError:
         raise ModelError(
             f"{str(path)!r} is damaged, cut short or not an ONNX model. Download or export it again."
         ) from None
+    return model
 
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
@@ -59,41 +63,50 @@ def declared_shape(type: TypeProto) -> Declared | None:
     )
 
 
-def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
-    """The values, of any element type. `folder` holds the model's file, if it has one."""
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+    """The values, of any element type. External data lies beside `model_path`."""
     shape = list(tensor.dims)
-    try:
+    with _naming(tensor):
         valid = len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and math.prod(shape) <= MAX_ELEMENTS
         expect(valid, f"at most {MAX_RANK} axes and {MAX_ELEMENTS} elements", shape)
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = _read_external(tensor, folder)
+            data = _read_external(tensor, model_path)
             return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data))
         return numpy_helper.to_array(tensor)
+
+
+def read_sparse_tensor(tensor: SparseTensorProto, model_path: Path | None) -> Array:
+    values, indices = read_tensor(tensor.values, model_path), read_tensor(tensor.indices, model_path)
+    shape = list(tensor.dims)
+    with _naming(tensor.values):
+        small = len(shape) <= MAX_RANK and math.prod(shape) * values.itemsize <= MAX_FOLDED_BYTES
+        expect(small, f"a sparse tensor of at most {MAX_RANK} axes and {MAX_FOLDED_BYTES} bytes", shape)
+        dense = np.zeros(shape, values.dtype)
+        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = (
+            values
+        )
+    return dense
+
+
+@contextlib.contextmanager
+def _naming(tensor: TensorProto) -> Iterator[None]:
+    try:
+        yield
     except ModelError as error:
         raise ModelError(f"Tensor {tensor.name!r}: {error}.") from None
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise ModelError(
             f"Tensor {tensor.name!r} is damaged ({error}). Download or export the model again."
         ) from None
 
 
-def read_sparse_tensor(tensor: SparseTensorProto, folder: Path | None) -> Array:
-    values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
-    shape = list(tensor.dims)
-    small = math.prod(shape) * values.itemsize <= MAX_FOLDED_BYTES
-    expect(small, f"a sparse tensor of at most {MAX_FOLDED_BYTES} bytes", shape)
-    dense = np.zeros(shape, values.dtype)
-    dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape), values)
-    return dense
-
-
-def _read_external(tensor: TensorProto, folder: Path | None) -> bytes:
+def _read_external(tensor: TensorProto, model_path: Path | None) -> bytes:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
-    if folder is None:
+    if model_path is None:
         raise ModelError(f"its data is in {location!r}, which was not loaded. Pass the model's path instead")
-    path = _external_path(folder, location)
     try:
+        path = _external_path(model_path, location)
         offset = int(fields.get("offset", 0))
         available = path.stat().st_size - offset
         length = int(fields.get("length", available))
@@ -106,9 +119,11 @@ def _read_external(tensor: TensorProto, folder: Path | None) -> bytes:
         raise ModelError(f"cannot read its data from {location!r}: {error.strerror}") from None
 
 
-def _external_path(folder: Path, location: str) -> Path:
-    path = (folder / location).resolve()
-    if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
+def _external_path(model_path: Path, location: str) -> Path:
+    path = Path(os.path.realpath(model_path.parent / location))  # unlike resolve(), it bears a loop of links
+    # Download caches keep links to both files in one folder, and the files themselves in another.
+    folders = (model_path.parent.resolve(), model_path.resolve().parent)
+    if Path(location).is_absolute() or not any(map(path.is_relative_to, folders)):
         raise ModelError(
             f"its data, {location!r}, is outside the model's folder. "
             "Copy the model and its data into one folder, as files and not as links"

@@ -44,7 +44,7 @@ def definition(node: NodeProto, call: Call) -> FunctionProto:
             node.SerializeToString(),
             [each.SerializeToString() for each in types],
         )
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     if not function.node:
         raise Unsupported("the standard does not define the op for these inputs and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())

@@ -63,7 +63,7 @@ def _run_lstm(call: Call, direction: _Direction, x: Tensor, state: State) -> lis
     )
     let_in, let_out, forget, cell = map(
         Gate, *(rearrange.split(writer, each, 4, 0) for each in stacked), peepholes
-    )  # type: ignore[call-overload]
+    )
     lstm = Lstm(
         input=let_in,
         forget=None if call.flag("input_forget") else forget,
@@ -179,12 +179,15 @@ def _directions(call: Call, count: int, defaults: Sequence[str]) -> list[_Direct
     writer, weights = call.writer, call.input(1)
     call.require(weights.rank == 3 and weights.shape[0] == count, f"weights for {count} directions", weights)
     no_bias = rearrange.broadcast(writer, writer.constant(0, weights.dtype), (count, 2 * weights.shape[1]))
-    stacked = [weights, call.input(2), *rearrange.split(writer, call.optional(3) or no_bias, 2, 1)]
+    input_bias, recurrent_bias = rearrange.split(writer, call.optional(3) or no_bias, 2, 1)
     peepholes = call.optional(7)
     chosen, each = _activations(call, [*defaults] * count), len(defaults)
     return [
         _Direction(
-            *(rearrange.unstack(writer, tensor, 0)[index] for tensor in stacked),  # type: ignore[misc]
+            input_weights=rearrange.unstack(writer, weights, 0)[index],
+            recurrent_weights=rearrange.unstack(writer, call.input(2), 0)[index],
+            input_bias=rearrange.unstack(writer, input_bias, 0)[index],
+            recurrent_bias=rearrange.unstack(writer, recurrent_bias, 0)[index],
             peepholes=rearrange.unstack(writer, peepholes, 0)[index] if peepholes else None,
             activations=chosen[index * each : (index + 1) * each],
             clip=call.real("clip", 0),

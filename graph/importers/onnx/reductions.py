@@ -146,7 +146,7 @@ def layer_norm(call: Call) -> Sequence[Tensor]:
 def lp_normalize(call: Call) -> Tensor:
     writer, x, p = call.writer, call.input(), call.integer("p", 2)
     call.require(p in (1, 2), "p of 1 or 2", p)
-    wide = writer.cast(x, np.promote_types(x.dtype, np.float32))
+    wide = normalization.widened(writer, x)
     powers = writer.map("abs", wide) if p == 1 else activations.square(writer, wide)
     total = pooling.reduce(writer, powers, "sum", [call.axis(x.rank, -1)], keep_dims=True)
     y = writer.map("div", wide, total if p == 1 else writer.map("sqrt", total))

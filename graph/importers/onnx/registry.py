@@ -125,7 +125,7 @@ class Call:
 
     def listed(self, index: int, attribute: str | None = None) -> list[int] | None:
         """The integers of a constant input, which older opsets have as `attribute`. None if absent."""
-        if attribute in self.attributes:
+        if attribute is not None and attribute in self.attributes:
             return self.integers(attribute)
         if (tensor := self.optional(index)) is None:
             return None

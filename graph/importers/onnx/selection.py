@@ -25,11 +25,23 @@ def gather_nd(call: Call) -> Tensor:
 
 @handles("Scatter", "ScatterElements", "ScatterND")
 def scatter(call: Call) -> Tensor:
-    x, indices, updates = map(call.input, range(3))
-    reduction = call.choice("reduction", "none", typing.get_args(ScatterReduction))
-    if call.op_type == "ScatterND":
-        return indexing.scatter_nd(call.writer, x, indices, updates, reduction)
-    return indexing.scatter_elements(call.writer, x, indices, updates, call.integer("axis", 0), reduction)
+    writer, (x, indices, updates) = call.writer, map(call.input, range(3))
+
+    def scattered(x: Tensor, updates: Tensor, reduction: ScatterReduction) -> Tensor:
+        if call.op_type == "ScatterND":
+            return indexing.scatter_nd(writer, x, indices, updates, reduction)
+        return indexing.scatter_elements(writer, x, indices, updates, call.integer("axis", 0), reduction)
+
+    reduction = call.choice("reduction", "none", (*typing.get_args(ScatterReduction), "mean"))
+    if reduction != "mean":
+        return scattered(x, updates, reduction)
+    wide = np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else np.dtype(f"{x.dtype.kind}8")
+    sums = scattered(writer.cast(x, wide), writer.cast(updates, wide), "add")
+    ones, more = (rearrange.broadcast(writer, writer.constant(1, wide), each.shape) for each in (x, updates))
+    counts = scattered(ones, more, "add")
+    if x.dtype.kind != "f":  # the mean of integers is rounded down
+        sums = writer.map("sub", sums, writer.map("mod", sums, counts))
+    return writer.cast(writer.map("div", sums, counts), x.dtype)
 
 
 @handles("TopK")

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, SparseTensorProto, TensorProto
 
 from headrace.errors import ModelError
 
@@ -27,6 +27,11 @@ def full_name(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if domain(node.domain) else str(node.op_type)
 
 
+def initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
+    dense = {each.name: each for each in graph.initializer}
+    return {**dense, **{each.values.name: each for each in graph.sparse_initializer}}
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH)
 
@@ -35,7 +40,7 @@ def reads(node: NodeProto) -> list[str]:
     """The node's inputs, and the outer tensors that its subgraphs use."""
     names = list(node.input)
     for graph in subgraphs(node):
-        own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
+        own = {each.name for each in graph.input} | set(initializers(graph))
         own.update(name for inner in graph.node for name in inner.output)
         used = [*(name for inner in graph.node for name in reads(inner)), *(out.name for out in graph.output)]
         names += [name for name in used if name not in own]

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.importers.onnx import functions, structure
 from headrace.graph.importers.onnx.fallback import write_opaque
-from headrace.graph.importers.onnx.file import read_tensor
+from headrace.graph.importers.onnx.file import read_sparse_tensor, read_tensor
 from headrace.graph.importers.onnx.registry import HANDLERS, Call, Foreign, Padded, Unsupported, Value
 from headrace.graph.op import expect
 from headrace.graph.tensor import Array, Tensor, TensorType
@@ -29,16 +29,16 @@ _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, MemoryError)
 class Scope:
     """The names that a node can see. None stands for the result of a refused node."""
 
-    values: collections.ChainMap[str, Value | TensorProto | None]
+    values: collections.ChainMap[str, Value | TensorProto | SparseTensorProto | None]
     opsets: Mapping[str, int]
     prefix: str = ""
     depth: int = 0
 
 
 class Walker:
-    def __init__(self, model: ModelProto, folder: Path | None) -> None:
+    def __init__(self, model: ModelProto, path: Path | None) -> None:
         self.model = model
-        self.folder = folder
+        self.path = path
         self.writer = GraphWriter()
         self.inputs: list[Tensor] = []
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
@@ -53,7 +53,7 @@ class Walker:
         expect(len(graph.node) <= MAX_NODES, f"a model of at most {MAX_NODES} nodes", len(graph.node))
         self.inputs = [self.writer.input(name, type) for name, type in inputs.items()]
         scope = Scope(collections.ChainMap(), structure.opsets(self.model.opset_import))
-        scope.values.update({tensor.name: tensor for tensor in (*graph.initializer, *self.inputs)})
+        scope.values.update({**structure.initializers(graph), **{each.name: each for each in self.inputs}})
         if outputs is not None:
             _check_names(outputs, [*scope.values, *(name for node in graph.node for name in node.output)])
         names = [each.name for each in graph.output] if outputs is None else outputs
@@ -64,7 +64,7 @@ class Walker:
 
     def run_subgraph(self, graph: GraphProto, arguments: Sequence[Value], outer: Scope) -> list[Value]:
         expect(len(graph.input) == len(arguments), f"a subgraph of {len(arguments)} inputs", len(graph.input))
-        values = outer.values.new_child({tensor.name: tensor for tensor in graph.initializer})
+        values = outer.values.new_child({**structure.initializers(graph)})
         values.update(zip((each.name for each in graph.input), arguments, strict=True))
         scope = Scope(values, outer.opsets, f"{self.writer.scope}/", outer.depth + 1)
         return self._inline(graph.node, [each.name for each in graph.output], scope)
@@ -78,7 +78,9 @@ class Walker:
             raise ModelError(f"The model is damaged: nothing computes {name!r}. Download or export it again.")
         value = scope.values[name]
         if isinstance(value, TensorProto):
-            value = scope.values[name] = self.constant(read_tensor(value, self.folder), str(name))
+            value = scope.values[name] = self.constant(read_tensor(value, self.path), str(name))
+        elif isinstance(value, SparseTensorProto):
+            value = scope.values[name] = self.constant(read_sparse_tensor(value, self.path), str(name))
         return value
 
     def _walk(self, nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope) -> list[Value | None]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from headrace.graph.importers.onnx.registry import Call, handles
-from headrace.graph.layers import convolution, indexing, pooling, rearrange, sampling
+from headrace.graph.importers.onnx.registry import Call, Unsupported, handles
+from headrace.graph.layers import convolution, indexing, normalization, pooling, rearrange, sampling
 from headrace.graph.ops.pooling import value_range
 from headrace.graph.ops.reduction import ArgReduce
 from headrace.graph.ops.window import Window
@@ -64,7 +64,8 @@ def conv_transpose(call: Call) -> Tensor:
         wanted = np.multiply(x.shape[2:], window.strides).tolist()
     if wanted:
         totals = np.add(convolution.transposed_size(x, window), extra) - wanted
-        window = convolution.with_total_padding(window, totals.clip(0), extra_before=auto_pad != "SAME_UPPER")
+        cropped = totals.clip(0).tolist()
+        window = convolution.with_total_padding(window, cropped, extra_before=auto_pad != "SAME_UPPER")
         extra = (extra - totals.clip(None, 0)).tolist()
     window = attrs.evolve(window, after=np.subtract(window.after, extra))
     groups = call.integer("group", 1)
@@ -176,18 +177,25 @@ def max_unpool(call: Call) -> Tensor:
 @handles("AveragePool")
 def average_pool(call: Call) -> Tensor:
     (window, ceil), padding = _pool_window(call), call.flag("count_include_pad")
-    return pooling.average_pool(call.writer, call.input(), window, ceil=ceil, count_padding=padding)
+    x = call.input()
+    # The standard's cases count what overhangs, and ONNX Runtime does not. Without dilation, which PyTorch
+    # lacks, PyTorch settles it.
+    if padding and ceil and max(window.dilations) > 1 and pooling.overhangs(call.writer, x, window):
+        raise Unsupported("count_include_pad is ambiguous for a dilated window that ceil_mode lets overhang")
+    return pooling.average_pool(call.writer, x, window, ceil=ceil, count_padding=padding)
 
 
 @handles("LpPool", "GlobalLpPool")
 def lp_pool(call: Call) -> Tensor:
     writer, p = call.writer, call.integer("p", 2)
     call.require(p > 0, "a positive p", p)
-    powers = writer.map("pow", writer.map("abs", call.input()), p)
+    powers = writer.map("pow", writer.map("abs", normalization.widened(writer, call.input())), p)
     if call.op_type == "GlobalLpPool":
-        return writer.map("pow", pooling.global_pool(writer, powers, "sum"), 1 / p)
-    window, ceil = _pool_window(call)
-    return writer.map("pow", pooling.sum_pool(writer, powers, window, ceil=ceil), 1 / p)
+        sums = pooling.global_pool(writer, powers, "sum")
+    else:
+        window, ceil = _pool_window(call)
+        sums = pooling.sum_pool(writer, powers, window, ceil=ceil)
+    return writer.cast(writer.map("pow", sums, 1 / p), call.input().dtype)
 
 
 @handles("GlobalAveragePool", "GlobalMaxPool")

@@ -21,6 +21,7 @@ from headrace.graph.writer import MAX_NODES, MAX_RANK
 
 SCHEMA_VERSION = 3
 MAX_TENSORS = 4 * MAX_NODES
+_MAX_FLOAT32 = float(np.finfo(np.float32).max)
 
 # What the FlatBuffers runtime and NumPy raise for an offset, a length or a tag that is wrong.
 _DAMAGE = (struct.error, IndexError, KeyError, TypeError, ValueError, OverflowError)
@@ -93,7 +94,7 @@ def read_numbers(flexbuffer: bytes, names: tuple[str, ...]) -> dict[str, float]:
                 continue
             expect(key.AsKey in names, f"options among {', '.join(names)}", repr(key.AsKey))
             expect(value.IsNumeric or value.IsBool, f"a number for {key.AsKey}", "another type")
-            expect(math.isfinite(value.Value), f"a finite {key.AsKey}", value.Value)
+            expect(abs(value.Value) <= _MAX_FLOAT32, f"a finite {key.AsKey}", value.Value)
             numbers[key.AsKey] = value.Value
     except _DAMAGE:
         raise ModelError("expected a map of options, found damaged bytes") from None

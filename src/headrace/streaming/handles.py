@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self
 
-import trio
-
 from headrace.errors import PipelineError, SourceError, UsageError
 from headrace.pipeline import Stage, Statistics, StreamEvent, StreamStatistics
 from headrace.pipeline.loops import Loop, current_loop, result_of
@@ -194,11 +192,7 @@ class Pipeline(_Handle):
 
     async def _close(self, core: Core, error: BaseException | None) -> None:
         core.stop()
-        if trio.lowlevel.in_trio_task():
-            with trio.CancelScope(shield=True):
-                await core.changed.wait_until(lambda: core.is_closed)
-        else:  # asyncio cancels only once, and after a second time the thread closes by itself
-            await core.changed.wait_until(lambda: core.is_closed)
+        await self._loop.finish(lambda: core.changed.wait_until(lambda: core.is_closed))
         self._tidy_up(core, error)
 
     def __aiter__(self) -> Self:

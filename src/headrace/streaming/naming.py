@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace.errors import UsageError
 from headrace.pipeline.supervisor import check_stream_counts, unique_name
+from headrace.stages.video import urls
 from headrace.stages.video.source import Mode, Source, Target
 
 Sources = Target | Source | Collection[Target | Source] | Mapping[str, Target | Source]
@@ -22,6 +23,11 @@ def as_source(source: Target | Source, default_mode: Mode | None) -> Source:
 def check_name(name: object) -> None:
     if not isinstance(name, str) or not name:
         raise UsageError(f"A stream's name must be a string that is not empty, not a {type(name).__name__}.")
+    if urls.is_url(name) and urls.redact(name) != name:
+        raise UsageError(
+            f"The stream name {urls.redact(name)!r} holds a password, which results and logs would show. "
+            "Give another name, or pass the sources as a list."
+        )
 
 
 def takes_turns(source: Source) -> bool:

@@ -33,7 +33,7 @@ _DETR = "facebook/detr-resnet-50"
 _RECIPES = {
     "resnet18": _resnet(18),
     "resnet50": _resnet(50),
-    "detr-resnet-50": _Recipe(detr.detector, _DETR, _DETR, "detr", (800, 800)),
+    "detr-resnet-50": _Recipe(detr.detector, _DETR, _DETR, "detr", (800, 608)),
 }
 NAMES = tuple(_RECIPES)
 

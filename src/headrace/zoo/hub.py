@@ -1,6 +1,7 @@
 """Files from Hugging Face, through its own client and cache."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 
 from headrace.errors import ModelError, UsageError
 from headrace.log import get_logger
@@ -9,36 +10,67 @@ _SCHEME = "hf://"
 
 
 def download(url: str) -> Path:
-    """The local copy of `hf://owner/repo[@revision]/file`. A cached file costs no network call."""
-    parts = url.removeprefix(_SCHEME).split("/", 2)
-    if not url.startswith(_SCHEME) or len(parts) < 3 or not all(parts):
+    """The local copy of `hf://owner/repo[@revision]/file`. A cached file costs no network call.
+
+    An ONNX model's external data comes with it.
+    """
+    parts = url.removeprefix(_SCHEME).split("/")
+    if not url.startswith(_SCHEME) or len(parts) < 3 or not _is_inside(parts):
         raise UsageError(f"{url!r} does not name a file on Hugging Face. Write hf://owner/repo/file.")
-    owner, repository, file = parts
-    repository, _, revision = repository.partition("@")
+    repository, _, revision = "/".join(parts[:2]).partition("@")
+    file = "/".join(parts[2:])
 
     # Imported late: most programs never need it.
     from huggingface_hub import try_to_load_from_cache
     from huggingface_hub.errors import HFValidationError
 
     try:
-        cached = try_to_load_from_cache(f"{owner}/{repository}", file, revision=revision or None)
-        if isinstance(cached, str):
-            return Path(cached)
-        return _fetch(url, f"{owner}/{repository}", file, revision or None)
+        cached = try_to_load_from_cache(repository, file, revision=revision or None)
+        path = Path(cached) if isinstance(cached, str) else _fetch(repository, file, revision or None)
     except HFValidationError as error:
         raise UsageError(f"{url!r} does not name a file on Hugging Face: {error}") from None
+    return _with_external_data(path, repository, file) if path.suffix == ".onnx" else path
 
 
-def _fetch(url: str, repository: str, file: str, revision: str | None) -> Path:
+def _is_inside(parts: Sequence[str]) -> bool:
+    return not any(part in ("", ".", "..") or "\\" in part for part in parts)
+
+
+def _with_external_data(cached: Path, repository: str, file: str) -> Path:
+    """The model beside its data, as real files: the cache's links lead outside the model's folder."""
+    from huggingface_hub import cached_assets_path
+
+    from headrace.graph.importers.onnx.file import read_file
+
+    graph = read_file(cached).graph
+    tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
+    locations = {entry.value for each in tensors for entry in each.external_data if entry.key == "location"}
+    # The importer refuses the others, with its reason.
+    beside = [
+        PurePosixPath(file).parent / each
+        for each in locations
+        if _is_inside(each.removeprefix("./").split("/"))
+    ]
+    if not beside:
+        return cached
+    commit = cached.parents[file.count("/")].name
+    folder = cached_assets_path("headrace", repository, commit)
+    for name in (*sorted(map(str, beside)), file):
+        if not (folder / name).is_file():
+            _fetch(repository, name, commit, folder)
+    return folder / file
+
+
+def _fetch(repository: str, file: str, revision: str | None, folder: Path | None = None) -> Path:
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.errors import HfHubHTTPError
 
-    address = hf_hub_url(repository, file, revision=revision)
+    url, address = f"{_SCHEME}{repository}/{file}", hf_hub_url(repository, file, revision=revision)
     try:
         # The download itself retries a dead connection for half a minute; this asks once.
         size = get_hf_file_metadata(address, timeout=constants.HF_HUB_ETAG_TIMEOUT).size
         get_logger(__name__).info("downloading", file=url, bytes=size)
-        return Path(hf_hub_download(repository, file, revision=revision))
+        return Path(hf_hub_download(repository, file, revision=revision, local_dir=folder))
     except HfHubHTTPError as error:
         status = error.response.status_code
         remedy = "Check the name; a private or gated model also needs `hf auth login`."
