@@ -7,7 +7,7 @@ import numbers
 import reprlib
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Union
 
 import numpy as np
@@ -103,7 +103,7 @@ def _rule(hint: Any) -> tuple[str, Callable[[Any], bool]] | None:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if hint == DTypeLike | None:
         return _either([_KINDS[DTypeLike], _KINDS[type(None)]])
-    if hint in _KINDS:
+    if isinstance(hint, Hashable) and hint in _KINDS:  # a Callable's parameters are a list
         return _KINDS[hint]
     if origin is Literal:
         return f"one of {', '.join(parts)}", lambda value: isinstance(value, str) and value in parts

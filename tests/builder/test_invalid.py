@@ -114,7 +114,7 @@ def test_the_error_names_the_node_the_expected_and_the_found(
         (lambda b, x: b.build(), "no outputs"),
         (lambda b, x: b.input("x", (1,)), "Two inputs are named 'x'"),
         (lambda b, x: b.input("y", (None, 3)), r"Input 'y': expected .* found \(None, 3\)"),
-        (lambda b, x: b.input("y", (3,), "float17"), "Input 'y': expected a NumPy dtype"),
+        (lambda b, x: b.input("y", (3,), "float17"), "Input 'y': expected dtype as a NumPy dtype"),
         (lambda b, x: b.input("y", (3,), quantization=Q), "Input 'y': expected integers"),
         (lambda b, x: b.output("y", x, shape=(3,)), r"Output 'y': .*declared shape \[3\], found \[2\]"),
         (lambda b, x: [b.output("y", x), b.output("y", x)], "Output 'y': .*no other output"),
