@@ -9,7 +9,8 @@ from headrace.gpu.operands import c_type
 from headrace.graph.ops.elementwise import Cast, Elementwise
 
 _BUILT_IN = (
-    "exp expm1 log sqrt rsqrt erf floor ceil sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+    "exp expm1 log log1p sqrt rsqrt erf floor ceil "
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 )
 
 _ANY_TYPE = {

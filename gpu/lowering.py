@@ -16,7 +16,7 @@ from headrace.gpu.operands import Operand
 from headrace.gpu.programs import render
 from headrace.gpu.registry import rules
 from headrace.gpu.target import Target
-from headrace.gpu.views import Order, View, ceil_div, replaced
+from headrace.gpu.views import Order, View, ceil_div, picked, replaced
 from headrace.graph.graph import Graph
 from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.tensor import Array, Tensor
@@ -28,6 +28,8 @@ _HELPERS = {
     "literal": operands.literal,
     "coordinates": operands.coordinates,
     "lane": operands.lane,
+    "numbered": operands.numbered,
+    "picked": picked,
     "replaced": replaced,
     "ceil_div": ceil_div,
     "prod": math.prod,

@@ -49,6 +49,10 @@ def flat_offset(flat: str | int, sizes: Sequence[int], strides: Sequence[int]) -
     return " + ".join(terms) or "0"
 
 
+def numbered(name: str, count: int) -> list[str]:
+    return [f"{name}{number}" for number in range(count)]
+
+
 def lane(vector: str, width: int, start: int, count: int = 1) -> str:
     """Some lanes of a vector variable."""
     return vector if count == width else f"{vector}.s" + "".join(f"{start + i:x}" for i in range(count))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import attrs
@@ -78,8 +78,7 @@ class View:
         return is_contiguous and all(step % width == 0 for step in [self.offset, *others])
 
     def transposed(self, order: Sequence[int]) -> Self:
-        shape, strides = (tuple(values[axis] for axis in order) for values in (self.shape, self.strides))
-        return attrs.evolve(self, shape=shape, strides=strides)
+        return attrs.evolve(self, shape=picked(self.shape, order), strides=picked(self.strides, order))
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> Self:
         return attrs.evolve(
@@ -131,6 +130,10 @@ class View:
 
 def replaced(values: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
     return (*values[:axis], *new, *values[axis + 1 :])
+
+
+def picked(values: Sequence[int], axes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(values[axis] for axis in axes)
 
 
 def merged(sizes: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:

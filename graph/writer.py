@@ -18,6 +18,7 @@ MAX_RANK = 8
 MAX_NODES = 100_000
 MAX_ELEMENTS = 2**31 - 1  # kernels index one frame with 32-bit integers
 MAX_FOLDED_BYTES = 2**28
+MAX_FOLDING_WORK = 2**33  # bytes and operations, for one graph
 
 
 class GraphWriter:
@@ -32,6 +33,7 @@ class GraphWriter:
         self._inputs: list[Tensor] = []
         self._nodes: list[Node] = []
         self._name_counts: dict[str, int] = {}
+        self._folding_work = 0
 
     @classmethod
     def extending(cls, graph: Graph) -> Self:
@@ -83,6 +85,13 @@ class GraphWriter:
                 not folds or nbytes <= max(MAX_FOLDED_BYTES, sum(value.nbytes for value in values)),
                 f"a computed constant of at most {MAX_FOLDED_BYTES} bytes",
                 f"{nbytes} bytes",
+            )
+            if folds:
+                self._folding_work += 2 * nbytes + op.flops([tensor.type for tensor in inputs], types)
+            expect(
+                self._folding_work <= MAX_FOLDING_WORK,
+                f"constants that take at most {MAX_FOLDING_WORK} bytes and operations to compute",
+                "more",
             )
             expect(len(self._nodes) < MAX_NODES, f"a graph of at most {MAX_NODES} nodes", "more")
         except ModelError as error:

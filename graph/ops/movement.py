@@ -99,7 +99,8 @@ class Concat(Movement):
         for each in inputs:
             expect_axes([self.axis], each)
         total = sum(each.shape[self.axis] for each in inputs)
-        joined = {x.with_shape((*x.shape[: self.axis], total, *x.shape[self.axis + 1 :])) for x in inputs}
+        plain = [TensorType(x.shape, x.dtype) if x.dtype.kind == "f" else x for x in inputs]
+        joined = {x.with_shape((*x.shape[: self.axis], total, *x.shape[self.axis + 1 :])) for x in plain}
         expect(len(joined) == 1, f"inputs of one type that differ only along axis {self.axis}", inputs)
         return list(joined)
 

@@ -1,0 +1,28 @@
+{#
+A kernel extends this with a block `element` that defines `value`, of type `result.type(width)`: the
+`width` elements along `axis` that start at `index`, which is the variables i0, i1 and so on.
+#}
+{% set length = result.shape[axis] %}
+{% set lines = prod(result.shape) // length %}
+{% if target.is_cpu %}
+const int first_line = get_group_id(0) * {{ lines_per_item }};
+for (int line = first_line; line < MINIMUM(first_line + {{ lines_per_item }}, {{ lines }}); line++) {
+{% else %}
+const int line = (uint)get_global_id(0) / {{ length // width }};
+if (line < {{ lines }}) {
+{% endif %}
+{% for each, place in zip(outer, coordinates("line", picked(result.shape, outer))) %}
+    const int i{{ each }} = {{ place }};
+{% endfor %}
+{% if target.is_cpu %}
+    for (int i{{ axis }} = 0; i{{ axis }} < {{ length }}; i{{ axis }} += {{ width }}) {
+{% else %}
+    {
+        const int i{{ axis }} = (uint)get_global_id(0) % {{ length // width }} * {{ width }};
+{% endif %}
+{% block element %}
+        const {{ result.type(width) }} value = 0;
+{% endblock %}
+        {{ result.store("value", index, width, axis) }}
+    }
+}

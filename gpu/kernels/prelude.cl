@@ -1,0 +1,82 @@
+{# What every kernel of a program may use. #}
+#define INLINE static inline __attribute__((always_inline))
+
+// Unlike fmax and fmin, these pass NaN on.
+#define MAXIMUM(a, b) (((a) < (b) || (b) != (b)) ? (b) : (a))
+#define MINIMUM(a, b) (((b) < (a) || (b) != (b)) ? (b) : (a))
+
+// Dividing the lowest integer by -1 traps on a CPU, as does dividing by 0.
+#define IS_MINUS_ONE(b) ((b) < 0 && (b) == -1)
+#define REMAINDER(a, b) (((b) == 0 || IS_MINUS_ONE(b)) ? 0 : (a) % (b))
+#define WITH_SIGN_OF(rest, b) (((rest) != 0 && ((rest) < 0) != ((b) < 0)) ? (rest) + (b) : (rest))
+
+{% for width in (1, 2, 4, 8, 16) %}
+{% set n = width if width > 1 else "" %}
+{% if target.is_cpu %}
+// PoCL's own exp and rint are calls that split a vector into lanes.
+INLINE float{{ n }} round_to_even{{ width }}(const float{{ n }} x) {
+    const float{{ n }} size = as_float{{ n }}(as_int{{ n }}(x) & 0x7fffffff);
+    const float{{ n }} whole = size < 0x1p23f ? (size + 0x1p23f) - 0x1p23f : size;
+    return as_float{{ n }}(as_int{{ n }}(whole) | (as_int{{ n }}(x) ^ as_int{{ n }}(size)));
+}
+
+// Within 1e-5 of exp(x), or 0 below 1e-38; it stops growing at 1e38.
+INLINE float{{ n }} quick_exp{{ width }}(const float{{ n }} x) {
+    float{{ n }} power = x * M_LOG2E_F;
+    power = power > 127.0f ? (float{{ n }})(127.0f) : power;
+    power = power < -127.0f ? (float{{ n }})(-127.0f) : power;
+    const float{{ n }} biased = power + (0x1.8p23f + 127.0f);  // the low bits now hold the exponent
+    const float{{ n }} f = power - (biased - (0x1.8p23f + 127.0f));
+    const float{{ n }} series = 1.0f + f * (0.69314718f + f * (0.24022651f + f * (0.05550411f
+        + f * (0.00961813f + f * (0.00133336f + f * 0.00015404f)))));
+    return series * as_float{{ n }}(as_uint{{ n }}(biased) << 23);
+}
+
+INLINE float{{ n }} sigmoid{{ width }}(const float{{ n }} x) { return 1.0f / (1.0f + quick_exp{{ width }}(-x)); }
+{% else %}
+#define round_to_even{{ width }} rint
+#define quick_exp{{ width }} native_exp
+#define sigmoid{{ width }}(x) native_recip(1.0f + native_exp(-(x)))
+{% endif %}
+{% endfor %}
+
+{% if target.has_ptx %}
+// The driver's vector loads and stores of halves move two bytes at a time.
+INLINE float2 unpack_halves(const uint pair) {
+    float low, high;
+    asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(pair));
+    return (float2)(low, high);
+}
+
+INLINE uint pack_halves(const float low, const float high) {
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+{% for width in (2, 4, 8, 16) %}
+{% set words = "uint" ~ (width // 2 if width > 2 else "") %}
+INLINE float{{ width }} load_halves{{ width }}(global const half *from) {
+    const {{ words }} pairs = *(global const {{ words }} *)from;
+    return (float{{ width }})(
+    {% for i in range(width // 2) %}
+        unpack_halves(pairs{{ ".s%x" % i if width > 2 }}){{ "," if not loop.last }}
+    {% endfor %}
+    );
+}
+
+INLINE void store_halves{{ width }}(const float{{ width }} values, global half *to) {
+    *(global {{ words }} *)to = ({{ words }})(
+    {% for i in range(0, width, 2) %}
+        pack_halves(values.s{{ "%x" % i }}, values.s{{ "%x" % (i + 1) }}){{ "," if not loop.last }}
+    {% endfor %}
+    );
+}
+{% endfor %}
+{% else %}
+{% for width in (2, 4, 8, 16) %}
+#define load_halves{{ width }}(from) vloada_half{{ width }}(0, from)
+#define store_halves{{ width }}(values, to) vstorea_half{{ width }}(values, 0, to)
+{% endfor %}
+{% endif %}

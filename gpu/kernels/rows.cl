@@ -1,0 +1,111 @@
+{#
+A row is the elements along the axes `reduced`, and a team of work-items shares one. A vector either runs
+along its row, or holds `across` neighbouring rows.
+#}
+{% set type = x.type(width) %}
+{% set step = team * width // across %}
+{% set teams = group_size // team %}
+{% set index = {kept: "row", reduced: "at"} %}
+
+{% macro combined(reduction, a, b) -%}
+{{ {"max": "MAXIMUM(%s, %s)", "min": "MINIMUM(%s, %s)", "prod": "%s * %s", "sum": "%s + %s"}[reduction] % (a, b) }}
+{%- endmacro %}
+
+{# Defines `name`: the reduction of `term`, which may use `element` and `at`, over the row. #}
+{% macro fold(name, reduction, term="element", type=type, identity=identities[reduction]) %}
+{{ type }} {{ name }} = {{ identity }};
+// Two levels keep the rounding error of a long sum small.
+for (int start = member * {{ width // across }}; start < {{ length }}; start += {{ step * 256 }}) {
+    {{ type }} part = {{ identity }};
+    for (int at = start; at < MINIMUM(start + {{ step * 256 }}, {{ length }}); at += {{ step }}) {
+        const {{ x.type(width) }} element = {{ x.load(index, width, axis) }};
+        const {{ type }} term = {{ term }};
+        part = {{ combined(reduction, "part", "term") }};
+    }
+    {{ name }} = {{ combined(reduction, name, "part") }};
+}
+{% for distance in (8, 4, 2, 1) if distance < width // across %}
+{
+    const {{ type }} other = {{ name }}.s{% for i in range(width) %}{{ "%x" % ((i + distance) % width) }}{% endfor %};
+    {{ name }} = {{ combined(reduction, name, "other") }};
+}
+{% endfor %}
+{% if team > 1 %}
+{% set apart = 1 if members_are_neighbours else teams %}
+local {{ type }} {{ name }}_parts[{{ group_size }}];
+{{ name }}_parts[item] = {{ name }};
+barrier(CLK_LOCAL_MEM_FENCE);
+for (int distance = {{ team // 2 }}; distance; distance /= 2) {
+    if (member < distance) {
+        const {{ type }} other = {{ name }}_parts[item + distance * {{ apart }}];
+        {{ name }}_parts[item] = {{ name }} = {{ combined(reduction, name, "other") }};
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+{{ name }} = {{ name }}_parts[item - member * {{ apart }}];
+{% endif %}
+{% endmacro %}
+
+{% macro store_each(expression) %}
+if (is_needed) {
+    for (int at = member * {{ width // across }}; at < {{ length }}; at += {{ step }}) {
+        const {{ type }} element = {{ x.load(index, width, axis) }};
+        const {{ type }} value = {{ expression }};
+        {{ result.store("value", index, width, axis) }}
+    }
+}
+{% endmacro %}
+
+{% macro store_one(expression) %}
+if (is_needed && member == 0) {
+    const {{ result.type(across) }} value = {{ expression }};
+    {{ result.store("value", {kept: "row"}, across, axis) }}
+}
+{% endmacro %}
+
+const int item = get_local_id(0);
+const int member = item {{ "%" if members_are_neighbours else "/" }} {{ team if members_are_neighbours else teams }};
+const int own_team = item {{ "/" if members_are_neighbours else "%" }} {{ team if members_are_neighbours else teams }};
+{% if turns > 1 %}
+for (int turn = 0; turn < {{ turns }}; turn++) {
+    const int wanted = (get_group_id(0) * {{ turns }} + turn) * {{ across }};
+{% else %}
+    const int wanted = (get_group_id(0) * {{ teams }} + own_team) * {{ across }};
+{% endif %}
+    // A spare team repeats the last row, because all must reach the barriers.
+    const bool is_needed = wanted < {{ rows }};
+    const int row = is_needed ? wanted : {{ rows - across }};
+{% if op.kind in ("ArgMax", "ArgMin") %}
+    {{ fold("extreme", op.reduction) }}
+    {{ fold("place", "min", "element == extreme || element != element ? at : INT_MAX", "int", "INT_MAX") }}
+    {{ store_one("place") }}
+{% elif op.kind == "Softmax" %}
+    {{ fold("highest", "max") }}
+    {% set power = "quick_exp%d(element - highest)" % width %}
+    {% if op.log %}
+    // Leaving the 1 out of the sum keeps the digits of a result near 0.
+    {{ fold("rest", "sum", "element < highest ? %s : (%s)(0)" % (power, type)) }}
+    {{ fold("ties", "sum", "element < highest ? (%s)(0) : %s" % (type, power)) }}
+    const {{ type }} offset = log1p(rest + (ties - 1.0f));
+    {{ store_each("element - highest - offset") }}
+    {% else %}
+    {{ fold("total", "sum", power) }}
+    const {{ type }} scale = 1.0f / total;
+    {{ store_each(power ~ " * scale") }}
+    {% endif %}
+{% elif op.kind == "Standardize" %}
+    {{ fold("total", "sum") }}
+    const {{ type }} mean = total / {{ length }}.0f;
+    {{ fold("squares", "sum", "(element - mean) * (element - mean)") }}
+    const {{ type }} scale = 1.0f / sqrt(squares / {{ length }}.0f + {{ epsilon }});
+    {{ store_each("(element - mean) * scale") }}
+{% elif op.reduction == "mean" %}
+    {{ fold("total", "sum") }}
+    {{ store_one("%s / %d.0f" % (lane("total", width, 0, across), length)) }}
+{% else %}
+    {{ fold("total", op.reduction) }}
+    {{ store_one(lane("total", width, 0, across)) }}
+{% endif %}
+{% if turns > 1 %}
+}
+{% endif %}
