@@ -10,13 +10,13 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.stages.feed import Feed
 from headrace.stages.heads.head import Head
 from headrace.stages.picture import Picture
 from headrace.stages.results import Result
 from headrace.stages.transform import Size
+from headrace.stages.values import picture_of_array
 
 if TYPE_CHECKING:
     from headrace.stages.execution import ExecutionSettings
@@ -58,6 +58,7 @@ class Model:
         backends: Sequence[str] = ("opencl",),
         device: str | int | None = None,
         precision: str = "auto",
+        images: bool = False,
     ) -> Result:
         """The result for one picture: an RGB uint8 array of shape (height, width, 3), or a file's path.
 
@@ -82,6 +83,7 @@ class Model:
             timestamp=None,
             width=width,
             height=height,
+            image=pixels if images else None,
         )
 
 
@@ -90,10 +92,4 @@ def _as_picture(picture: Any) -> Picture:
         from headrace.stages.video import read_picture  # arrays need no FFmpeg
 
         return read_picture(picture)
-    array = np.asarray(picture) if hasattr(picture, "__array_interface__") else None
-    if array is None or array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
-        found = type(picture).__name__ if array is None else f"{array.dtype}{list(array.shape)}"
-        raise UsageError(
-            f"predict got {found}. Pass an RGB uint8 array of shape (height, width, 3), or a picture's path."
-        )
-    return Picture.from_rgb(array)
+    return picture_of_array(picture, "predict", ", or a picture's path")

@@ -24,7 +24,7 @@ def plan_row(feed: Feed, layout: PictureLayout, rectangle: Rectangle | None) -> 
         y=_axis(layout, transform, 1),
         offsets=(first, second, third),
         sample_bytes=1 if layout.bits <= 8 else 2,
-        colour=_colour_matrix(layout.colour_space, layout.full_range, layout.bits, feed.channels),
+        colour=colour_matrix(layout.colour_space, layout.full_range, layout.bits, feed.channels),
         pad=feed.pad,
         gain=feed.gain,
         bias=feed.bias,
@@ -50,7 +50,7 @@ def _axis(layout: PictureLayout, transform: Transform, upright_axis: int) -> Axi
 
 
 @functools.cache
-def _colour_matrix(space: str, full_range: bool, bits: int, channels: str) -> tuple[tuple[float, ...], ...]:
+def colour_matrix(space: str, full_range: bool, bits: int, channels: str) -> tuple[tuple[float, ...], ...]:
     """From (three samples, 1) to the model's channels, in levels from 0 to 255."""
     unit = 2 ** (bits - 8)
     black, luma_span, chroma_span = (

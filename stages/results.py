@@ -1,5 +1,6 @@
 """What a model found in a frame, as frozen values and as versioned plain data."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from headrace.errors import UsageError
 from headrace.stages.masks import Mask, Segmentation
+from headrace.stages.picture import Picture
 from headrace.stages.plain import plain
-from headrace.stages.values import BY_CONTENT, Box, Points, as_box, as_points
+from headrace.stages.values import BY_CONTENT, Box, Points, as_box, as_points, picture_of_array
 
 if TYPE_CHECKING:
     import supervision
@@ -118,6 +120,10 @@ def _track_ids(items: Iterable[int]) -> tuple[int, ...]:
     return tuple(map(int, items))
 
 
+def _picture(image: Picture | NDArray[np.uint8] | None) -> Picture | None:
+    return image if image is None or isinstance(image, Picture) else picture_of_array(image, "image")
+
+
 @attrs.frozen(kw_only=True)
 class Result:
     """All that is known of one frame. Every field has a default, so that tests can make their own."""
@@ -135,6 +141,22 @@ class Result:
     outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False)
     value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False)
     ended_tracks: tuple[int, ...] = attrs.field(default=(), converter=_track_ids)
+    _image: Picture | None = attrs.field(default=None, converter=_picture, eq=False, repr=False)
+
+    @functools.cached_property
+    def image(self) -> NDArray[np.uint8] | None:
+        """The upright frame as RGB, of shape (height, width, 3). None unless the pipeline has `images`."""
+        if self._image is None:
+            return None
+        from headrace.stages.images import to_rgb
+
+        return to_rgb(self._image)
+
+    def jpeg(self, *, annotate: bool = False, quality: int = 85) -> bytes:
+        """`image` as a JPEG file's bytes. `annotate` draws what was found on it."""
+        from headrace.stages.drawing import jpeg
+
+        return jpeg(self, annotate=annotate, quality=quality)
 
     def to_supervision(self) -> "supervision.Detections":
         """The detections as `supervision.Detections`. A box without a track has the `tracker_id` -1."""
@@ -209,7 +231,9 @@ class Findings:
         timestamp: float | None,
         width: int,
         height: int,
+        image: Picture | None = None,
     ) -> Result:
+        """The bytes of `image` may be on loan, so they are copied."""
         return Result(
             stream=stream,
             source=source,
@@ -223,4 +247,5 @@ class Findings:
             segmentation=self.segmentation,
             outputs=self.outputs,
             value=self.value,
+            image=image and Picture(image.data.copy(), image.layout),
         )

@@ -7,6 +7,9 @@ from typing import Any, cast
 import attrs
 import numpy as np
 
+from headrace.errors import UsageError
+from headrace.stages.picture import Picture
+
 Box = tuple[float, float, float, float]
 Points = tuple[tuple[float, ...], ...]
 
@@ -18,6 +21,16 @@ def as_box(values: Iterable[float]) -> Box:
 
 def as_points(points: Iterable[Iterable[float]]) -> Points:
     return tuple([tuple(map(float, point)) for point in points])
+
+
+def picture_of_array(rgb: Any, taker: str, alternative: str = "") -> Picture:
+    array = np.asarray(rgb) if hasattr(rgb, "__array_interface__") else None
+    if array is None or array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+        found = type(rgb).__name__ if array is None else f"{array.dtype}{list(array.shape)}"
+        raise UsageError(
+            f"{taker} got {found}. Pass an RGB uint8 array of shape (height, width, 3){alternative}."
+        )
+    return Picture.from_rgb(array)
 
 
 def is_number(value: Any, low: float, high: float, kind: type = numbers.Real) -> bool:
