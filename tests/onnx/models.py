@@ -50,7 +50,11 @@ def one_node(op, *inputs, opset=21, outputs=1, **attributes):
             for name, each in feeds.items()
         ],
         [helper.make_empty_tensor_value_info(name) for name in results],
-        [numpy_helper.from_array(each.value, name) for name, each in given.items() if isinstance(each, Fixed)],
+        [
+            numpy_helper.from_array(each.value, name)
+            for name, each in given.items()
+            if isinstance(each, Fixed)
+        ],
     )
     opsets = [helper.make_opsetid("", opset)]
     return Example(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), feeds)
@@ -67,7 +71,9 @@ def parsed(text, opset=21, **constants):
 def with_feeds(model, rng):
     """An example from a model whose inputs are float32 and of fixed shapes."""
     shapes = {each.name: each.type.tensor_type.shape.dim for each in model.graph.input}
-    return Example(model, {name: floats(rng, *(s.dim_value for s in shape)) for name, shape in shapes.items()})
+    return Example(
+        model, {name: floats(rng, *(s.dim_value for s in shape)) for name, shape in shapes.items()}
+    )
 
 
 def expected_outputs(example):

@@ -26,6 +26,7 @@ from headrace.graph.importers.onnx.registry import Unsupported
 from headrace.graph.importers.onnx.structure import initializers
 from headrace.graph.importers.onnx.walker import Walker
 from headrace.graph.importers.shapes import fix_input_shapes
+from headrace.graph.passes.halves import widen_halves
 from headrace.graph.tensor import TensorType
 
 
@@ -50,7 +51,7 @@ def import_onnx(
     walker = Walker(model, path)
     results = walker.import_graph(_input_types(model.graph, input_shapes), outputs)
     metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
-    return walker.writer.finish(results, metadata=metadata)
+    return widen_halves(walker.writer.finish(results, metadata=metadata))
 
 
 def _input_types(graph: GraphProto, input_shapes: InputShapes | None) -> dict[str, TensorType]:
