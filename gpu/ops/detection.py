@@ -1,0 +1,55 @@
+"""Suppression of overlapping boxes, and sampling inside boxes."""
+
+import numpy as np
+
+from headrace.gpu.layout import allocate
+from headrace.gpu.lowering import Lowering
+from headrace.gpu.registry import lowers
+from headrace.graph.graph import Node
+from headrace.graph.ops.detection import NonMaxSuppression, RoiAlign
+
+_FLOAT = np.dtype(np.float32)
+_FINALISTS = 16  # a work-group finds its best box in two steps, through this many
+
+
+@lowers(NonMaxSuppression)
+def _suppress(lowering: Lowering, node: Node, op: NonMaxSuppression) -> None:
+    boxes, scores = map(lowering.view, node.inputs)
+    _, images, classes, count = scores.shape
+    outputs = dict(zip(("indices", "kept", "counts"), map(lowering.output, node.outputs), strict=True))
+    outputs["waiting"] = allocate(scores.shape, np.dtype(np.int64))
+    if op.eta < 1:
+        outputs["overlaps"] = allocate(scores.shape, _FLOAT)
+    group_size = min(lowering.target.largest_group, 1 << (count - 1).bit_length())
+    lowering.launch(
+        "suppress.cl",
+        inputs={"boxes": boxes.broadcast((*scores.shape, 4)), "scores": scores},
+        outputs=outputs,
+        work_groups=lambda frames: frames * images * classes,
+        group_size=group_size,
+        finalists=min(_FINALISTS, group_size),
+        threshold_rank=_rank(op.score_threshold),
+        op=op,
+        float32=_FLOAT,
+    )
+
+
+def _rank(score: float) -> int:
+    """An integer that sorts as the float does. A NaN is above every number."""
+    with np.errstate(over="ignore"):
+        magnitude = int(np.float32(abs(score)).view(np.int32))
+    return -magnitude if score < 0 else magnitude
+
+
+@lowers(RoiAlign, fuses=True)
+def _roi_align(lowering: Lowering, node: Node, op: RoiAlign) -> None:
+    x, boxes, images = map(lowering.view, node.inputs)
+    lowering.each_element(
+        "roi_align.cl",
+        lowering.result((0, 1, 3, 4, 2)),  # the channels of a bin share its samples' places
+        {"x": x, "boxes": boxes, "images": images},
+        vector_axes=(2,),
+        cost=4 * (op.sampling_ratio or 2) ** 2,
+        op=op,
+        float32=_FLOAT,
+    )
