@@ -62,15 +62,18 @@ class Sampling:
     @functools.cached_property
     def extent(self) -> int:
         """How many bytes the picture must have."""
-        return self.sample_bytes + max(
-            offset + sum(axis.strides[i] * (axis.counts[i] - 1) for axis in (self.x, self.y))
-            for i, offset in enumerate(self.offsets)
-        )
+        x, y = self.x, self.y
+        return self.sample_bytes + _last_sample(self.offsets, x.strides, x.counts, y.strides, y.counts)
 
     @functools.cached_property
     def packed(self) -> bytes:
         """The kernel's struct Sampling."""
-        floats = [*np.ravel(self.colour), *self.pad, *self.gain, *self.bias]
+        floats = sum(self.colour, ()) + self.pad + self.gain + self.bias
         return (
             self.x.pack() + self.y.pack() + struct.pack("=4i21f", *self.offsets, self.sample_bytes, *floats)
         )
+
+
+@functools.lru_cache(maxsize=256)  # every crop has a Sampling of its own
+def _last_sample(offsets: Triple, across: Triple, columns: Triple, down: Triple, rows: Triple) -> int:
+    return max(offsets[i] + across[i] * (columns[i] - 1) + down[i] * (rows[i] - 1) for i in range(3))

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.gpu.sampling import Axis, Sampling, Target
+from headrace.gpu.sampling import Axis, Sampling, Target, Triple
 from headrace.graph.tensor import Array
 from headrace.stages.feed import Feed
 from headrace.stages.picture import PictureLayout
@@ -31,7 +31,9 @@ def plan_row(feed: Feed, layout: PictureLayout, rectangle: Rectangle | None) -> 
     )
 
 
-def _axis(layout: PictureLayout, transform: Transform, upright_axis: int) -> Axis:
+@functools.lru_cache(maxsize=256)
+def _stored_axis(layout: PictureLayout, upright_axis: int) -> tuple[int, bool, Triple, Triple, Triple]:
+    """The length of the stored axis, whether it runs backwards, and its strides, shifts and counts."""
     turns = layout.quarter_turns % 4
     backwards = (turns in (2, 3)) != layout.mirrored if upright_axis == 0 else turns in (1, 2)
     along_rows = upright_axis == turns % 2
@@ -39,14 +41,18 @@ def _axis(layout: PictureLayout, transform: Transform, upright_axis: int) -> Axi
     a, b, c = (each.sample_stride if along_rows else each.row_stride for each in layout.components)
     i, j, k = (each.shift_x if along_rows else each.shift_y for each in layout.components)
     counts = ((size - 1 >> i) + 1, (size - 1 >> j) + 1, (size - 1 >> k) + 1)
+    return size, backwards, (a, b, c), (i, j, k), counts
 
+
+def _axis(layout: PictureLayout, transform: Transform, upright_axis: int) -> Axis:
+    size, backwards, strides, shifts, counts = _stored_axis(layout, upright_axis)
     step = transform.scale[upright_axis]
     origin = transform.offset[upright_axis] + step / 2 - 0.5  # from pixel centre to pixel centre
     low, high = transform.region[upright_axis], transform.region[upright_axis + 2] - 1
     if backwards:
         origin, step, low, high = size - 1 - origin, -step, size - 1 - high, size - 1 - low
     begin, end = transform.visible[upright_axis::2]
-    return Axis(begin, end, origin, step, low, high, (a, b, c), (i, j, k), counts)
+    return Axis(begin, end, origin, step, low, high, strides, shifts, counts)
 
 
 @functools.cache

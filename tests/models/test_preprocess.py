@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from headrace import UsageError
+from headrace import Result, UsageError
 from headrace.gpu.devices import select_device
 from headrace.gpu.preprocess import Preprocessor
 from headrace.gpu.sampling import Target
@@ -70,6 +70,13 @@ def smooth_frame(width, height, format, space=None, full_range=False):
     return frame.reformat(format=format, dst_colorspace=space, dst_color_range=2 if full_range else 1)
 
 
+def pyav_rgb(frame):
+    """FFmpeg's tables from deep samples to 8 bits come out up to 4 levels dark, so those go to 16 bits."""
+    if frame.format.components[0].bits > 8 and not frame.format.is_rgb:
+        return frame.to_ndarray(format="rgb48le") / 257
+    return frame.to_ndarray(format="rgb24").astype(float)
+
+
 def noise(random, width, height):
     return random.integers(0, 256, (height, width, 3), np.uint8)
 
@@ -94,8 +101,18 @@ def test_every_pixel_format_matches_pyav(way, size):
     frames = [smooth_frame(*size, *form) for form in FORMS]
     batch = preprocess(way, make_feed((200, 150)), [(picture_of(frame), None) for frame in frames])
     for form, frame, actual in zip(FORMS, frames, batch, strict=True):
-        expected = resized(frame.to_ndarray(format="rgb24"), (200, 150))
-        assert np.abs(actual - expected).max() <= 3, form
+        assert np.abs(actual - resized(pyav_rgb(frame), (200, 150))).max() <= 3, form
+
+
+@pytest.mark.parametrize("size", [(322, 180), (321, 179)])
+def test_a_results_image_matches_pyav_in_every_pixel_format(size):
+    for index, form in enumerate(FORMS):
+        frame, turns, mirrored = smooth_frame(*size, *form), index % 4, bool(index & 4)
+        picture = picture_of(frame)
+        layout = attrs.evolve(picture.layout, quarter_turns=turns, mirrored=mirrored)
+        expected = np.rot90(pyav_rgb(frame), turns)[:, :: -1 if mirrored else 1]
+        image = Result(image=Picture(picture.data, layout)).image
+        assert np.abs(image - expected).max() <= 3, form
 
 
 @pytest.mark.parametrize("way", WAYS)
