@@ -93,7 +93,7 @@ class Recurrent(Structure):
             before = self._state(layer, state, types)
             step = lstm_step(layer.writer, lstm, x, *map(layer.real, before))
             if state is None:
-                self._carry_state(before, LstmState(step.hidden, step.cell))
+                self._carried.update(zip(before, (step.hidden, step.cell), strict=True))
             scratch = rearrange.concat(layer.writer, step.gates, 1)
             return LstmResult(
                 layer.output(step.hidden, quantized=False), *map(layer.extra_output, (step.cell, scratch))
@@ -136,7 +136,7 @@ class Recurrent(Structure):
             before = self._state(layer, state, types)
             after = LstmState(*quantized_lstm_step(writer, x, *before, matrix, packed("{}_bias", np.int32)))
             if state is None:
-                self._carry_state(before, after)
+                self._carried.update(zip(before, after, strict=True))
             return LstmState(layer.output(after.hidden), layer.extra_output(after.cell))
 
     def _state(self, layer: Layer, given: tuple[Tensor, Tensor] | None, types: list[TensorType]) -> LstmState:
@@ -147,10 +147,6 @@ class Recurrent(Structure):
             for part, type in zip(LstmState._fields, types, strict=True)
         )
         return LstmState(*inputs)
-
-    def _carry_state(self, before: LstmState, after: LstmState) -> None:
-        for state, value in zip(before, after, strict=True):
-            self.carry(state, value)
 
 
 def _gate_shapes(x: Tensor, cells: int, outputs: int, gates: tuple[str, ...]) -> dict[str, Shape]:

@@ -1,5 +1,7 @@
 """Every layer of Arm's two libraries: against an oracle, and on the device."""
 
+import inspect
+
 import pytest
 
 from headrace import GraphBuilder
@@ -9,8 +11,9 @@ from tests.builder.float_cases import ELEMENTWISE, PRODUCTS, STATISTICS_CASES
 from tests.builder.movement_cases import MOVEMENT, STRUCTURE
 from tests.builder.quantized_cases import QUANTIZED
 from tests.builder.recurrent_cases import RECURRENT
+from tests.support.compare import device_families, run_on_device
 
-FAMILIES = {
+GROUPS = {
     "products": PRODUCTS,
     "elementwise": ELEMENTWISE,
     "statistics": STATISTICS_CASES,
@@ -19,7 +22,7 @@ FAMILIES = {
     "recurrent": RECURRENT,
     "detection": DETECTION,
 }
-CASES = [case for family in FAMILIES.values() for case in family]
+CASES = [case for group in GROUPS.values() for case in group]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -28,3 +31,45 @@ def test_the_reference_agrees_with_the_oracle(case):
     for frame in range(2):
         arrays = case.feed(frame).values()
         case.check(evaluate(graph, *arrays), case.oracle(*arrays))
+
+
+def assert_device_agrees(cases, **settings):
+    """All in one graph, so that the driver starts once. Three frames run in a batch of four."""
+    builder = GraphBuilder()
+    names = [case.add_to(builder) for case in cases]
+    feeds = [{name: x for case in cases for name, x in case.feed(frame).items()} for frame in range(3)]
+    results = run_on_device(builder.build(), feeds, **settings)
+    wrong = {}
+    for case, outputs in zip(cases, names, strict=True):
+        graph = case.graph()
+        for frame, found in enumerate(results):
+            try:
+                case.check([found[name] for name in outputs], evaluate(graph, *case.feed(frame).values()))
+            except AssertionError as error:
+                wrong[case.name] = str(error)
+    assert not wrong, "\n".join([", ".join(wrong), *wrong.values()])
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_layer_on_the_device_agrees_with_the_reference(group):
+    assert_device_agrees({case.row: case for case in reversed(GROUPS[group])}.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", device_families())
+@pytest.mark.parametrize("group", GROUPS)
+def test_every_variant_in_every_kernel_family_agrees_with_the_reference(group, family):
+    assert_device_agrees(GROUPS[group], family=family)
+
+
+def test_every_builder_call_has_a_case():
+    class Recorder(GraphBuilder):
+        def __getattribute__(self, name):
+            used.add(name)
+            return super().__getattribute__(name)
+
+    used = set()
+    for case in CASES:
+        case.add_to(Recorder())
+    calls = {name for name, _ in inspect.getmembers(GraphBuilder) if not name.startswith("_")}
+    assert calls - used == {"build", "carry", "print"}  # test_options.py has these
