@@ -126,7 +126,9 @@ def compare_boxes(actual, expected):
 
 
 def compare_classes(actual, expected):
-    ours, theirs = (np.concatenate([y for each in side for y in each.values()]) for side in (actual, expected))
+    ours, theirs = (
+        np.concatenate([y for each in side for y in each.values()]) for side in (actual, expected)
+    )
     same, steps = np.sum(ours.argmax(1) == theirs.argmax(1)), np.abs(ours.astype(float) - theirs).max()
     yield f"the same top class: {same}/{len(ours)}; scores at most {steps:g} steps apart", same == len(ours)
 

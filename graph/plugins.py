@@ -153,5 +153,6 @@ class _PluginExecutable:
     executable: Executable
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        read_only = [np.broadcast_to(each, each.shape) for each in inputs]  # later nodes may read them too
         with self.plugin.blamed("run"):
-            return list(map(np.asarray, self.executable.run(inputs)))
+            return list(map(np.asarray, self.executable.run(read_only)))

@@ -1,6 +1,8 @@
 """Reads a model of any supported kind. Each importer is loaded only when a model needs it."""
 
+import difflib
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +22,8 @@ MAX_FILE_BYTES = 2**31 - 1  # the most that a protocol buffer or a FlatBuffer ca
 
 _LFS_POINTER = b"version https://git-lfs"
 _ONNX_FIRST_FIELD = b"\x08"  # the tag of ir_version
+_PYTORCH_ARCHIVE = re.compile(rb"PK\x03\x04.*/data\.pkl", re.DOTALL)  # a zip file and its first entry
+_HEAD_BYTES = 512
 
 
 def read_model(
@@ -50,6 +54,21 @@ def read_model(
     return import_onnx(source, input_shapes=input_shapes, outputs=outputs)
 
 
+def inner_tensors(source: ModelSource) -> dict[str, str]:
+    """The names that `outputs` can choose, each with the op that computes it. The model need not run."""
+    from headrace.graph.importers.onnx.file import read_file as read_onnx
+    from headrace.graph.importers.tflite.file import read_file as read_tflite
+
+    if isinstance(source, Graph):
+        return {tensor.name: node.op.kind for tensor, node in source.producers.items()}
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        if _is_tflite(path):
+            return {each.name: op.kind for op in read_tflite(path).operators for each in op.outputs}
+        source = read_onnx(path)
+    return {str(name): str(node.op_type) for node in source.graph.node for name in node.output if name}
+
+
 def _is_tflite(path: Path) -> bool:
     """True for TFLite and false for ONNX. Any other file is refused."""
     head, suffix = _read_head(path), path.suffix.lower()
@@ -57,7 +76,7 @@ def _is_tflite(path: Path) -> bool:
         raise ModelError(f"{str(path)!r} is a Git LFS pointer, not a model. Fetch it with `git lfs pull`.")
     if head[4:8] == b"TFL3":
         return True
-    if suffix in (".pt", ".pth") and not head.startswith(_ONNX_FIRST_FIELD):
+    if _PYTORCH_ARCHIVE.match(head) or (suffix in (".pt", ".pth") and not head.startswith(_ONNX_FIRST_FIELD)):
         raise ModelError(_export_advice(path))
     if suffix == ".onnx" or head.startswith(_ONNX_FIRST_FIELD):
         return False
@@ -82,7 +101,7 @@ def _read_head(path: Path) -> bytes:
                 "Save it as ONNX with its weights as external data."
             )
         with path.open("rb") as file:
-            return file.read(len(_LFS_POINTER))
+            return file.read(_HEAD_BYTES)
     except (FileNotFoundError, ValueError):  # ValueError: a null character in the path
         raise ModelError(f"Model file {name} does not exist. Check the path.") from None
     except OSError as error:
@@ -111,6 +130,7 @@ def _adapt(graph: Graph, input_shapes: InputShapes | None, outputs: Sequence[str
         return graph
     tensors = {tensor.name: tensor for tensor in (*graph.inputs, *graph.producers)} | dict(graph.outputs)
     if unknown := [name for name in outputs if name not in tensors]:
-        raise UsageError(f"The graph has no tensor named {unknown[0]!r}. `headrace inspect` lists the names.")
+        close = difflib.get_close_matches(str(unknown[0]), tensors, cutoff=0)
+        raise UsageError(f"The graph has no tensor named {unknown[0]!r}. The closest names are {close}.")
     chosen = {name: tensors[name] for name in (*outputs, *graph.states.values())}
     return GraphWriter.extending(graph).finish(chosen, metadata=graph.metadata, states=graph.states)

@@ -52,7 +52,10 @@ def test_any_chain_after_a_product_keeps_its_values(seed):
         y = writer.map(function, *operands[:: random.choice([1, -1])])
     graph = writer.finish({"y": y, "stored": quantize(writer, y, Quantization(0.07, 100), dtype)})
     inputs = [random.integers(0, 256, (9, 13)).astype(dtype)]
-    (real, stored), expected = Interpreter(fuse_quantization(graph)).run(inputs), Interpreter(graph).run(inputs)
+    (real, stored), expected = (
+        Interpreter(fuse_quantization(graph)).run(inputs),
+        Interpreter(graph).run(inputs),
+    )
     np.testing.assert_allclose(real, expected[0], atol=1e-4)
     assert np.abs(stored.astype(int) - expected[1]).max() <= 1
     assert np.mean(stored != expected[1]) < 0.05

@@ -100,7 +100,11 @@ def quantised_classifier(folder, form, dtype):
 @pytest.mark.parametrize(
     ("form", "dtype", "backend", "precision"),
     [
-        *((form, dtype, "reference", "fp32") for form in ("QDQ", "QOperator") for dtype in ("QUInt8", "QInt8")),
+        *(
+            (form, dtype, "reference", "fp32")
+            for form in ("QDQ", "QOperator")
+            for dtype in ("QUInt8", "QInt8")
+        ),
         ("dynamic", None, "reference", "fp32"),
         ("QDQ", "QInt8", "opencl", "fp16"),
     ],

@@ -222,6 +222,8 @@ def test_a_small_file_cannot_describe_endless_work(tmp_path):
         ("a.tflite", b"<!DOCTYPE html><html>", "neither an ONNX nor a TFLite model"),
         ("a.tflite", b"\x1c\0\0\0TFL3", "damaged or cut short"),
         ("my model.pt", b"PK\x03\x04", "yolo export 'model=.*my model.pt' format=onnx"),
+        ("renamed.onnx", b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "is a PyTorch file"),
+        ("a.onnx", b"\x08\x08\x3a\xff\x7f", "damaged"),
     ],
 )
 def test_other_files_are_recognised(name, content, message, tmp_path):
