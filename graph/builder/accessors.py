@@ -72,8 +72,8 @@ def _open(weights: Weights | None) -> Callable[[str, Shape | None], Any]:
         return _open_safetensors(path)
     if not isinstance(weights, Mapping | None):
         raise ModelError(
-            "GraphBuilder takes weights as a mapping, a safetensors file, a folder of .npy files or a function, "
-            f"and found {type(weights).__name__}."
+            "GraphBuilder takes weights as a mapping, a safetensors file, a folder of .npy files "
+            f"or a function, and found {type(weights).__name__}."
         )
 
     def look_up(name: str, _: Shape | None) -> ArrayLike:

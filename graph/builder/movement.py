@@ -166,7 +166,7 @@ class Movement(Structure):
             expect((size is None) != (scale is None), "either a size or a scale", f"{size} and {scale}")
             if size is None:
                 factors = np.ravel(np.asarray(scale, float))
-                valid = len(factors) in (1, 2) and all(0 < factor for factor in factors)
+                valid = len(factors) in (1, 2) and all(factor > 0 for factor in factors)
                 expect(valid, "a positive scale, or one each for height and width", scale)
                 size = (np.float32(factors) * np.array(x.shape[2:], np.float32)).astype(int).tolist()
             sizes = dict(zip((2, 3), pair(size, "a size"), strict=True))

@@ -197,8 +197,8 @@ def _with_fixed_scale(writer: GraphWriter, what: str, tensor: Tensor, type: Tens
 
 def _quantized_gate_sums(writer: GraphWriter, x: Tensor, weights: Tensor, bias: Tensor, cells: int) -> Tensor:
     quantization, shape = weights.type.quantization, (4 * cells, x.shape[1])
-    expect((weights.shape, weights.dtype) == (shape, np.uint8), f"weights uint8{list(shape)}", weights.type)
-    expect((bias.shape, bias.dtype) == ((4 * cells,), np.int32), f"a bias int32[{4 * cells}]", bias.type)
+    expect(weights.shape == shape and weights.dtype == np.uint8, f"weights uint8{list(shape)}", weights.type)
+    expect(bias.shape == (4 * cells,) and bias.dtype == np.int32, f"a bias int32[{4 * cells}]", bias.type)
     single = quantization is not None and len(quantization.scale) == 1 and 0 < quantization.scale[0] < 2**10
     expect(single, "one scale for the weights, above 0 and below 1024", quantization)
     assert quantization is not None

@@ -67,7 +67,8 @@ def detection_output(
     def oracle(offsets, scores):
         text = f"""detection_output_param {{ num_classes: {CLASSES} keep_top_k: {keep}
             confidence_threshold: {threshold} nms_param {{ nms_threshold: 0.45 top_k: {top_k or -1} }}
-            code_type: {"CORNER" if code == "corner_size" else code.upper()} share_location: {str(shared).lower()}
+            code_type: {"CORNER" if code == "corner_size" else code.upper()}
+            share_location: {str(shared).lower()}
             background_label_id: {CLASSES if background is None else background}
             variance_encoded_in_target: {str(in_target).lower()} }}"""
         if code == "corner_size":  # OpenCV lacks it: it is "corner" with offsets in units of the prior's size
@@ -249,8 +250,8 @@ def roi_align(variant, channels, **keywords):
 DETECTION = [
     *prior_box(
         "ssd",
-        "min_size: 20 min_size: 30 max_size: 35 max_size: 50 aspect_ratio: 2 aspect_ratio: 3 flip: true clip: true "
-        "variance: 0.1 variance: 0.1 variance: 0.2 variance: 0.2",
+        "min_size: 20 min_size: 30 max_size: 35 max_size: 50 aspect_ratio: 2 aspect_ratio: 3 "
+        "flip: true clip: true variance: 0.1 variance: 0.1 variance: 0.2 variance: 0.2",
         min_sizes=(20, 30),
         max_sizes=(35, 50),
         aspect_ratios=(2, 3),
@@ -259,7 +260,8 @@ DETECTION = [
     ),
     *prior_box(
         "steps",
-        "min_size: 25 aspect_ratio: 1 aspect_ratio: 2 flip: false clip: false variance: 0.1 step_h: 16 step_w: 24 offset: 0.25",
+        "min_size: 25 aspect_ratio: 1 aspect_ratio: 2 flip: false clip: false variance: 0.1 "
+        "step_h: 16 step_w: 24 offset: 0.25",
         min_sizes=(25,),
         aspect_ratios=(1, 2),
         flip=False,

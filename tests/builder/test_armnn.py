@@ -125,7 +125,10 @@ def pooling(function, ceil, counted):
         PaddingMethod=arm.PaddingMethod_IgnoreValue if counted else arm.PaddingMethod_Exclude,
         OutputShapeRounding=arm.OutputShapeRounding_Ceiling if ceil else arm.OutputShapeRounding_Floor,
         **dict.fromkeys(("PadLeft", "PadRight", "PadTop", "PadBottom"), 1),
-        **{"PoolWidth": 3, "PoolHeight": 3, "StrideY": 3, "StrideX": 4},
+        PoolWidth=3,
+        PoolHeight=3,
+        StrideY=3,
+        StrideX=4,
     )
 
 
