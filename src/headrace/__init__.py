@@ -12,31 +12,40 @@ if TYPE_CHECKING:
     from headrace.graph.tensor import Quantization, Tensor
     from headrace.loading import load
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
+    from headrace.stages.crops import Crops
     from headrace.stages.heads.custom import Candidates, HeadContext
     from headrace.stages.masks import Mask, Segmentation
     from headrace.stages.model import Model
+    from headrace.stages.recording import VideoWriter
     from headrace.stages.results import Classification, Detection, Result
     from headrace.stages.tracking import Tracker
     from headrace.stages.video import Source
+    from headrace.stages.wiring import Fork
     from headrace.streaming import BlockingPipeline, Pipeline, open_pipeline, stream
+    from headrace.watching.metrics import Metrics
+    from headrace.watching.preview import Preview
 
 __all__ = [
     "BlockingPipeline",
     "Candidates",
     "Classification",
+    "Crops",
     "Detection",
     "DeviceError",
     "Engine",
+    "Fork",
     "Frame",
     "Graph",
     "GraphBuilder",
     "HeadContext",
     "HeadraceError",
     "Mask",
+    "Metrics",
     "Model",
     "ModelError",
     "Pipeline",
     "PipelineError",
+    "Preview",
     "Quantization",
     "Result",
     "Segmentation",
@@ -50,6 +59,7 @@ __all__ = [
     "Tensor",
     "Tracker",
     "UsageError",
+    "VideoWriter",
     "load",
     "open_pipeline",
     "stream",
@@ -63,13 +73,18 @@ _NAMES_BY_MODULE = {
     "graph.tensor": ["Quantization", "Tensor"],
     "loading": ["load"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
+    "stages.crops": ["Crops"],
     "stages.heads.custom": ["Candidates", "HeadContext"],
     "stages.masks": ["Mask", "Segmentation"],
     "stages.model": ["Model"],
+    "stages.recording": ["VideoWriter"],
     "stages.results": ["Classification", "Detection", "Result"],
     "stages.tracking": ["Tracker"],
     "stages.video": ["Source"],
+    "stages.wiring": ["Fork"],
     "streaming": ["BlockingPipeline", "Pipeline", "open_pipeline", "stream"],
+    "watching.metrics": ["Metrics"],
+    "watching.preview": ["Preview"],
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
