@@ -1,24 +1,32 @@
 """Compare Headrace with ONNX Runtime on ONNX models.
 
-    python benchmarks/agreement.py MODEL... [--precision fp16] [--device gpu] [--backends opencl] [--size 320]
+    python benchmarks/agreement.py FOLDER_OR_MODEL... [--picture photo.png] [--device gpu] [--jobs 8]
 
-Prints the relative L2 error of each output on a seeded input, and exits with 1 if one is past the limit.
+Each model runs a batch of two frames in fp32 and in fp16. A line gives the largest relative L2 error among the
+parts of its outputs. The exit status is 1 if one is past its limit, or if a model does not run.
 """
 
 import argparse
 import ast
+import concurrent.futures
+import functools
+import multiprocessing
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from PIL import Image
 
 import headrace
 from headrace.graph.importers import read_model
 from headrace.graph.tensor import Array, Tensor
 
 LIMITS = {"fp32": 1e-4, "fp16": 1e-2}
+FRAMES = 2
+# What black and white are to a trained model, by the start of its file's name. Others take 0 and 1.
+RANGES = {"yolox": (0, 255), "yunet": (0, 255), "deeplab": (-1, 1), "ppocr": (-1, 1)}
 
 
 def relative_error(actual: Array, expected: Array) -> float:
@@ -45,49 +53,80 @@ def parts(output: Array, metadata: Mapping[str, str]) -> dict[str, Array]:
     return {name: part for name, part in found.items() if part.size}
 
 
-def seeded_input(tensor: Tensor, peak: float) -> Array:
-    values = np.random.default_rng(0).random(tensor.shape)
-    return (values * (peak if tensor.dtype.kind == "f" else 255)).astype(tensor.dtype)
+def frame(tensor: Tensor, number: int, path: Path, picture: Path | None) -> Array:
+    """Seeded noise, or else the picture, which odd frames mirror."""
+    values = np.random.default_rng(number).random(tensor.shape)
+    if picture and tensor.rank == 4 and 3 in (tensor.shape[1], tensor.shape[3]):
+        is_planar = tensor.shape[1] == 3
+        height, width = tensor.shape[2:] if is_planar else tensor.shape[1:3]
+        pixels = np.asarray(Image.open(picture).convert("RGB").resize((width, height)))[:, :: (-1) ** number]
+        values[:] = (pixels.transpose(2, 0, 1) if is_planar else pixels) / 255
+    usual = (0, 1 if tensor.dtype.kind == "f" else 255)
+    low, high = next((span for start, span in RANGES.items() if path.name.startswith(start)), usual)
+    return (low + values * (high - low)).astype(tensor.dtype)
 
 
-def compare(path: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, float]]:
+def errors(found: Mapping[str, Array], wanted: list[Array], metadata: Mapping[str, str]) -> dict[str, float]:
+    by_part = {}
+    for (name, actual), expected in zip(found.items(), wanted, strict=True):
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            by_part[f"{name}: another shape or dtype"] = np.inf
+            continue
+        for part, values in parts(actual, metadata).items():
+            error = relative_error(values, parts(expected, metadata)[part])
+            by_part[f"{name} {part}"] = np.inf if np.isnan(error) else error
+    return by_part
+
+
+def compare(path: Path, precision: str, arguments: argparse.Namespace) -> tuple[bool, str]:
+    """Whether the model agrees, and a line that says how well."""
+
     def fixed(name: str, declared: tuple[int | None, ...]) -> list[int]:
         return [size or (arguments.size if axis else 1) for axis, size in enumerate(declared)]
 
-    graph = read_model(path, input_shapes=fixed)
-    feeds = {tensor.name: seeded_input(tensor, arguments.peak) for tensor in graph.inputs}
-    backends = arguments.backends.split(",")
-    engine = headrace.Engine(graph, backends=backends, device=arguments.device, precision=arguments.precision)
-    expected = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)
-    for (name, actual), wanted in zip(engine.run(feeds).items(), expected, strict=True):
-        if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
-            yield f"{name} has another shape or dtype", np.inf
-            continue
-        for part, values in parts(actual, graph.metadata).items():
-            yield f"{name} {part}", relative_error(values, parts(wanted, graph.metadata)[part])
+    try:
+        graph = read_model(path, input_shapes=fixed)
+        feeds = [{x.name: frame(x, n, path, arguments.picture) for x in graph.inputs} for n in range(FRAMES)]
+        settings = {"backends": arguments.backends.split(","), "device": arguments.device, "batch": FRAMES}
+        results = headrace.Engine(graph, precision=precision, **settings).run_batch(feeds)
+    except headrace.HeadraceError as error:
+        return False, f"FAILS    {error}"
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    worst, part = max(
+        (error, part)
+        for feed, found in zip(feeds, results, strict=True)
+        for part, error in errors(found, session.run(None, feed), graph.metadata).items()
+    )
+    agrees = worst <= LIMITS[precision]
+    return agrees, f"{'ok' if agrees else 'DIFFERS':8} {worst:.1e}  {part}"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Compare Headrace with ONNX Runtime.")
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--precision", choices=LIMITS, default="fp32")
+    parser.add_argument("paths", nargs="+", type=Path, help="models, or folders of them")
+    parser.add_argument("--precision", choices=LIMITS, help="default: both")
+    parser.add_argument("--picture", type=Path, help="the input; default: seeded noise")
     parser.add_argument("--device")
     parser.add_argument("--backends", default="opencl")
     parser.add_argument("--size", type=int, default=320, help="for dynamic axes but the first")
-    parser.add_argument("--peak", type=float, default=1, help="float inputs are uniform from 0 to this")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
     arguments = parser.parse_args()
-    onnxruntime.set_default_logger_severity(3)
-    failures = 0
-    for path in arguments.models:
-        try:
-            for name, error in compare(path, arguments):
-                agrees = error <= LIMITS[arguments.precision]
-                failures += not agrees
-                print(f"{path.name:32} {name:32} {error:8.1e}  {'ok' if agrees else 'DIFFERS'}", flush=True)
-        except headrace.HeadraceError as error:
-            failures += 1
-            print(f"{path.name:32} {error}", flush=True)
-    return int(failures > 0)
+    models = [
+        m for path in arguments.paths for m in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])
+    ]
+    if not models:
+        parser.error("those folders hold no .onnx file")
+    runs = [(model, each) for model in models for each in LIMITS if arguments.precision in (None, each)]
+    agreed = 0
+    with concurrent.futures.ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        verdicts = pool.map(functools.partial(compare, arguments=arguments), *zip(*runs, strict=True))
+        for (model, precision), (agrees, line) in zip(runs, verdicts, strict=True):
+            print(f"{model.stem:28} {precision}  {line}", flush=True)
+            agreed += agrees
+    print(f"{agreed} of {len(runs)} agree")
+    return int(agreed < len(runs))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,10 @@ from headrace.graph.layers.rearrange import interleave, require, require_spatial
 from headrace.graph.ops.products import Conv, ConvMethod, MatMul
 from headrace.graph.ops.window import Window
 from headrace.graph.tensor import Tensor
-from headrace.graph.writer import GraphWriter
+from headrace.graph.writer import MAX_ELEMENTS, GraphWriter
+
+MAX_WINDOW_STEP = 2**16
+MAX_TAPS = 2**20
 
 
 def make_window(
@@ -33,6 +36,15 @@ def make_window(
 def require_window(writer: GraphWriter, x: Tensor, window: Window) -> None:
     make_window(writer, *attrs.astuple(window))
     require(writer, x.rank == window.rank + 2, f"an input with {window.rank} spatial axes", x)
+
+
+def require_reach(writer: GraphWriter, x: Tensor, window: Window) -> None:
+    """The limits that keep every place in a window, padding included, within a kernel's integers."""
+    step = max(window.strides + window.dilations + window.before + window.after, default=0)
+    require(writer, step <= MAX_WINDOW_STEP, f"strides, dilations and pads up to {MAX_WINDOW_STEP}", window)
+    require(writer, math.prod(window.size) <= MAX_TAPS, f"a window of at most {MAX_TAPS} taps", window)
+    padded = [*x.shape[:2], *map(sum, zip(x.shape[2:], window.before, window.after, strict=False))]
+    require(writer, math.prod(padded) <= MAX_ELEMENTS, f"at most {MAX_ELEMENTS} padded elements", padded)
 
 
 def same_padding(writer: GraphWriter, x: Tensor, window: Window, *, extra_before: bool = False) -> Window:
@@ -63,6 +75,7 @@ def convolution(
     fast_math: bool = False,
 ) -> Tensor:
     """Weights are [O, C / groups, *window]. A depthwise convolution has a group per channel."""
+    require_reach(writer, x, window)
     op = Conv(window, groups, zero_point, method, fast_math)
     return writer.apply(op, x, weights, *([] if bias is None else [bias]))
 

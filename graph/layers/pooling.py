@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from headrace.graph.layers import activations, rearrange
-from headrace.graph.layers.convolution import require_window
+from headrace.graph.layers.convolution import require_reach, require_window
 from headrace.graph.layers.rearrange import require, require_spatial
 from headrace.graph.ops.pooling import Pool
 from headrace.graph.ops.reduction import Reduce, Reduction
@@ -39,13 +39,11 @@ def global_pool(writer: GraphWriter, x: Tensor, reduction: Reduction) -> Tensor:
 
 
 def max_pool(writer: GraphWriter, x: Tensor, window: Window, *, ceil: bool = False) -> Tensor:
-    window = _fitted(writer, x, window, ceil)
-    return global_pool(writer, x, "max") if _is_global(x, window) else writer.apply(Pool("max", window), x)
+    return _pool(writer, x, Pool("max", _fitted(writer, x, window, ceil)))
 
 
 def sum_pool(writer: GraphWriter, x: Tensor, window: Window, *, ceil: bool = False) -> Tensor:
-    window = _fitted(writer, x, window, ceil)
-    return global_pool(writer, x, "sum") if _is_global(x, window) else writer.apply(Pool("sum", window), x)
+    return _pool(writer, x, Pool("sum", _fitted(writer, x, window, ceil)))
 
 
 def average_pool(
@@ -90,6 +88,13 @@ def window_counts(
 def overhangs(writer: GraphWriter, x: Tensor, window: Window) -> bool:
     """Whether in ceil mode the last position reaches beyond the padding."""
     return bool(np.greater(_fitted(writer, x, window, True).after, window.after).any())
+
+
+def _pool(writer: GraphWriter, x: Tensor, op: Pool) -> Tensor:
+    if _is_global(x, op.window):
+        return global_pool(writer, x, op.reduction)
+    require_reach(writer, x, op.window)
+    return writer.apply(op, x)
 
 
 def _is_global(x: Tensor, window: Window) -> bool:

@@ -77,6 +77,8 @@ def resize(
             masks.append(((places < 0) | (places > size - 1)).reshape(count, *[1] * (x.rank - axis - 1)))
             places = places.clip(0, size - 1)
         tables.append(_taps(interpolation, axis, places, size, scale))
+        finite = tables[-1].weights is None or bool(np.isfinite(np.asarray(tables[-1].weights)).all())
+        require(writer, finite, "an interpolation with finite weights", interpolation)
     y = _resample(writer, x, Resample(tuple(tables))) if tables else x
     masks = [mask for mask in masks if mask.any()]
     return functools.reduce(lambda y, mask: writer.map("where", writer.constant(mask), outside, y), masks, y)

@@ -31,6 +31,7 @@ def loop(call: Call) -> Sequence[Value]:
     carried = [call.value(index) or call.input(index) for index in range(2, len(call.values))]
     gathered: list[list[Value]] = []
     while (trips is None or len(gathered) < trips) and (not conditional or _decided(condition)):
+        call.require_unrollable(len(gathered) + 1)
         condition, *results = call.run(body, [writer.constant(len(gathered), np.int64), condition, *carried])
         gathered.append(results[len(carried) :])
         carried = results[: len(carried)]
@@ -48,7 +49,8 @@ def scan(call: Call) -> Sequence[Value]:
     )
     call.require(0 < count <= len(call.values), f"from 1 to {len(call.values)} scanned inputs", count)
     carried: list[Value] = [*call.inputs()[:-count]]
-    scanned = zip(call.inputs()[-count:], _layouts(call, "input", count), strict=True)
+    scanned = list(zip(call.inputs()[-count:], _layouts(call, "input", count), strict=True))
+    call.require_unrollable(max(x.shape[axis] for x, (axis, _) in scanned))
     gathered = []
     for row in zip(*(rearrange.unstack(writer, x, axis)[::step] for x, (axis, step) in scanned), strict=True):
         results = call.run(body, [*carried, *row])

@@ -129,6 +129,7 @@ def recurrent(call: Call) -> Sequence[Tensor]:
     )
     swap = (1, 0, 2) if call.flag("layout") else (0, 1, 2)
     x, cells = writer.transpose(call.input(), swap), call.input(2).shape[2]
+    call.require_unrollable(x.shape[0])
     call.require(call.integer("hidden_size", cells) == cells, f"a hidden_size of {cells}", "another")
     reversals = call.choice(
         "direction", "forward", {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

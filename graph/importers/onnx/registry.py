@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from headrace.graph.importers.onnx.walker import Scope, Walker
 
 T = TypeVar("T")
+MAX_ITERATIONS = 4096
 _REQUIRED: Any = object()
 
 
@@ -71,6 +72,10 @@ class Call:
 
     def require(self, holds: bool, expected: str, found: object) -> None:
         require(self.writer, holds, expected, found)
+
+    def require_unrollable(self, count: int) -> None:
+        if count > MAX_ITERATIONS:
+            raise Unsupported(f"it takes more than {MAX_ITERATIONS} steps, which are too many to unroll")
 
     def ignore(self, *names: str | int) -> None:
         """Accept attributes or inputs that cannot change the result."""

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
+import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx.shape_inference import InferenceError
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.importers.onnx import functions, structure
@@ -21,8 +23,8 @@ from headrace.graph.writer import MAX_NODES, GraphWriter
 MAX_NESTING = 32
 MAX_TOTAL_FOLDED_BYTES = 2**32
 
-# What NumPy and Python raise for sizes, indices and types that no valid node has.
-_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, MemoryError)
+# What NumPy, Python and onnx raise for sizes, indices and types that no valid node has.
+_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, MemoryError, InferenceError)
 
 
 @attrs.frozen
@@ -92,7 +94,7 @@ class Walker:
             attributes = {attribute.name: attribute for attribute in node.attribute}
             values = list(map(seen.get, node.input))
             call = Call(self, scope, node.op_type, values, attributes, len(node.output), output_count)
-            with _naming(self.writer.scope, node):
+            with _naming(self.writer.scope, node), np.errstate(all="ignore"):
                 results = self._visit(node, call, seen)
             scope.values.update(dict.fromkeys(node.output) | dict(zip(node.output, results, strict=False)))
         return [self.look_up(name, scope) for name in outputs]
@@ -133,6 +135,9 @@ class Walker:
 
     def _translate(self, node: NodeProto, call: Call) -> Sequence[Value]:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            call.ignore(*function.attribute, *(each.name for each in function.attribute_proto))
+            call.ignore(*range(len(node.input)))
+            call.check_all_read()
             return self._expand(function, node, call)
         functions.check_version(node, call.scope.opsets)
         handler = HANDLERS.get((structure.domain(node.domain), node.op_type))
