@@ -62,6 +62,8 @@ def write_separate_layers(path, copy_path):
     model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
     graph, originals = model.subgraphs[0], {}
     computed = {*graph.inputs, *(index for operator in graph.operators for index in operator.outputs)}
+    # Sizes that the model works out must stay constants.
+    computed = {index for index in computed if graph.tensors[index].type != schema.TensorType.INT32}
     graph.inputs, graph.outputs, model.signatureDefs = [], [], None
     for operator in graph.operators:
         operator.inputs = list(operator.inputs)

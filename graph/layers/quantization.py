@@ -34,7 +34,7 @@ def dequantize(writer: GraphWriter, x: Tensor, quantization: Quantization | None
 
 def to_steps(writer: GraphWriter, x: Tensor, scale: Tensor, zero_point: Tensor, dtype: DTypeLike) -> Tensor:
     """Quantisation as float arithmetic, for parameters that are tensors. The result is still a float."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     steps = writer.map("round", writer.map("div", x, scale))
     if not _is_zero(zero_point):
         steps = writer.map("add", steps, zero_point)

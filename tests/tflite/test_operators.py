@@ -1,5 +1,8 @@
 """Each TFLite operator: against LiteRT, and on the device against the reference."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,6 +13,7 @@ from tests.tflite.files import model_of
 
 GROUPS = float_cases.GROUPS | quantized_cases.GROUPS
 CASES = [case for group in GROUPS.values() for case in group]
+OPERATORS = {kind.removeprefix("custom op ").strip("'") for kind in CONVERTERS}
 
 
 def assert_same(model, actual, expected):
@@ -45,7 +49,7 @@ def test_the_device_agrees_with_the_reference(group, tmp_path):
 
 def test_every_operator_has_a_case():
     covered = {code.customCode for code in model_of(*CASES).root.operatorCodes}
-    assert {kind.removeprefix("custom op ").strip("'") for kind in CONVERTERS} - covered == {
+    assert OPERATORS - covered == {
         "Convolution2DTransposeBias"  # LiteRT runs it only through XNNPACK; see below
     }
 
@@ -58,3 +62,9 @@ def test_the_transposed_convolution_of_mediapipe(padding, size, shape, tmp_path)
     model.op("Convolution2DTransposeBias", inputs, outputs=outputs, custom=options)
     actual = Engine(model.save(tmp_path), backends=["reference"]).run(model.feeds)
     assert_same(model, actual, model.litert("AUTO")(model.feeds))
+
+
+def test_the_manual_lists_every_operator():
+    manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text(encoding="utf-8")
+    rows = manual.partition("## Operators\n\n")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(\w+)`", rows)) == OPERATORS

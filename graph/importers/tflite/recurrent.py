@@ -73,12 +73,13 @@ def _basic_step(call: Call) -> Sequence[Tensor]:
         hidden_out, cell_out = recurrent.quantized_lstm_step(writer, x, hidden, cell, weights, bias)
     else:
         expect(x.rank == hidden.rank == 2, "an input and a state with two axes", [x.type, hidden.type])
-        let_in, news, kept, let_out = (
-            recurrent.Gate(*rearrange.split(writer, rows, [x.shape[1], hidden.shape[1]], 1)[:2], offsets)
-            for rows, offsets in zip(
-                *(rearrange.split(writer, each, 4, 0) for each in (weights, bias)), strict=True
-            )
-        )
+
+        def gate(rows: Tensor, offsets: Tensor) -> recurrent.Gate:
+            from_x, from_hidden = rearrange.split(writer, rows, [x.shape[1], hidden.shape[1]], 1)
+            return recurrent.Gate(from_x, from_hidden, offsets)
+
+        quarters = (rearrange.split(writer, each, 4, 0) for each in (weights, bias))
+        let_in, news, kept, let_out = map(gate, *quarters)
         lstm = recurrent.Lstm(input=let_in, forget=kept, cell=news, output=let_out)
         hidden_out, cell_out, _ = recurrent.lstm_step(writer, lstm, x, hidden, cell)
     call.next_states.update({hidden: hidden_out, cell: cell_out})

@@ -13,7 +13,7 @@ from headrace.cli.options import execution_options, model_options
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.importers import inner_tensors, read_model
-from headrace.loading import _TRIAL_SIZE, _fetched, _Reader, load
+from headrace.loading import TRIAL_SIZE, NetworkReader, fetched, load
 from headrace.stages.execution import Blueprint, ExecutionSettings
 from headrace.stages.metadata import stated_size
 
@@ -63,7 +63,7 @@ def command(
     """
     settings = ExecutionSettings(**execution_settings)
     if tensors:
-        click.echo(report.table("Tensors", ("name", "op"), inner_tensors(_fetched(model, None)).items()))
+        click.echo(report.table("Tensors", ("name", "op"), inner_tensors(fetched(model, None)).items()))
     else:
         _show(Blueprint(_read(model, dict(input_shapes), model_settings), settings), graphviz, Path(model))
 
@@ -75,13 +75,13 @@ def _read(model: str, input_shapes: Mapping[str, Sequence[int]], settings: Mappi
         if others:
             option = others[0].replace("_", "-")
             raise UsageError(f"--input-shape does not go with --{option}. For a picture, use --size.")
-        return read_model(_fetched(model, None), input_shapes=input_shapes, outputs=outputs)
+        return read_model(fetched(model, None), input_shapes=input_shapes, outputs=outputs)
     if others == ["size"]:
         return load(model, "raw", **settings).graph
     if others:
         return load(model, **settings).head.graph
-    reader = _Reader(_fetched(model, None), outputs)
-    graph = reader.read(_TRIAL_SIZE)
+    reader = NetworkReader(fetched(model, None), outputs)
+    graph = reader.read(TRIAL_SIZE)
     if reader.open_input:
         if stated := stated_size(graph.metadata):
             return reader.read(stated)
