@@ -8,10 +8,11 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from headrace.gpu import staging
 from headrace.gpu.devices import Device
 from headrace.gpu.programs import build_program, render
 from headrace.gpu.sampling import Sampling, Target
-from headrace.gpu.staging import BLOCK_BYTES, StagingArea, block_offsets
+from headrace.gpu.staging import BLOCK_BYTES, StagingArea, Uploaded, block_offsets
 
 Row = tuple[NDArray[np.uint8], Sampling]
 Enqueued = tuple[cl.Event, list[Any]]  # the last command, and what must stay alive until it has finished
@@ -35,7 +36,7 @@ class Preprocessor:
         staged: bool | None = None,
         profile: bool = False,
     ) -> None:
-        staged = not device.cl_device.type & cl.device_type.CPU if staged is None else staged
+        staged = staging.needs_staging(device) if staged is None else staged
         lanes, lines = (1, 4) if staged else (16, 16)
         source = render(
             "preprocess.cl",
@@ -64,10 +65,15 @@ class Preprocessor:
             )
         )
 
-    def enqueue(self, slot: int, rows: Sequence[Row]) -> Enqueued:
+    def enqueue(self, slot: int, rows: Sequence[Row], uploaded: Uploaded | None = None) -> Enqueued:
         """Start the work. The slot's earlier batch must have finished."""
         self._kernel.set_arg(2, self._destinations[slot])
-        enqueued = self._from_staging(self._areas[slot], rows) if self._areas else self._in_place(rows)
+        if not self._areas:
+            enqueued = self._in_place(rows)
+        elif uploaded is None:
+            enqueued = self._from_staging(self._areas[slot], rows)
+        else:
+            enqueued = self._from_device(self._areas[slot], rows, uploaded)
         self.queue.flush()
         return enqueued
 
@@ -82,6 +88,14 @@ class Preprocessor:
         self._kernel.set_arg(0, buffer)
         self._kernel.set_arg(1, buffer)
         return self._launch(len(rows)), [upload]
+
+    def _from_device(self, area: StagingArea, rows: Sequence[Row], uploaded: Uploaded) -> Enqueued:
+        blocks = [uploaded.offsets[id(data)] // BLOCK_BYTES for data, _ in rows]
+        table = np.frombuffer(_table(rows, blocks), np.uint8)
+        buffer, upload = area.upload(self.queue, [table], block_offsets([table.size]))
+        self._kernel.set_arg(0, uploaded.buffer)
+        self._kernel.set_arg(1, buffer)
+        return self._launch(len(rows), [uploaded.event]), [upload, uploaded]
 
     def _in_place(self, rows: Sequence[Row]) -> Enqueued:
         flags = cl.mem_flags
@@ -98,8 +112,10 @@ class Preprocessor:
             event = self._launch(1)
         return event, [table, *views.values()]
 
-    def _launch(self, rows: int) -> cl.Event:
-        return cl.enqueue_nd_range_kernel(self.queue, self._kernel, (*self._grid, rows), self._group)
+    def _launch(self, rows: int, after: list[cl.Event] | None = None) -> cl.Event:
+        return cl.enqueue_nd_range_kernel(
+            self.queue, self._kernel, (*self._grid, rows), self._group, None, after
+        )
 
 
 def _table(rows: Sequence[Row], blocks: Sequence[int]) -> bytes:

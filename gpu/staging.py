@@ -3,8 +3,9 @@
 import functools
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -18,6 +19,19 @@ _COPY_THREADS = min(4, os.cpu_count() or 1)  # one thread moves less than the de
 _BYTES_WORTH_A_THREAD = 2**21
 
 Bytes = NDArray[np.uint8]
+
+
+class Uploaded(NamedTuple):
+    """Pictures that are on the device once `event` has completed."""
+
+    buffer: cl.Buffer
+    offsets: Mapping[int, int]  # by the id of each picture's bytes
+    event: cl.Event
+
+
+def needs_staging(device: Device) -> bool:
+    """A CPU device reads pictures where they lie."""
+    return not device.cl_device.type & cl.device_type.CPU
 
 
 def block_offsets(sizes: Sequence[int]) -> list[int]:
@@ -65,6 +79,21 @@ class StagingArea:
         self._host: Bytes = cl.enqueue_map_buffer(
             self._mapping_queue, pinned, cl.map_flags.WRITE, 0, (size,), np.uint8
         )[0]
+
+
+class Uploader:
+    """Uploads pictures that several models will read, on a queue of its own."""
+
+    def __init__(self, device: Device, slots: int) -> None:
+        self._queue = device.new_queue()
+        self._areas = [StagingArea(device) for _ in range(slots)]
+
+    def upload(self, slot: int, pictures: Sequence[Bytes]) -> Uploaded:
+        """All readers of the slot's earlier pictures must have finished."""
+        offsets = block_offsets([data.size for data in pictures])
+        buffer, event = self._areas[slot].upload(self._queue, pictures, offsets)
+        self._queue.flush()
+        return Uploaded(buffer, dict(zip(map(id, pictures), offsets, strict=False)), event)
 
 
 @functools.cache

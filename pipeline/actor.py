@@ -19,6 +19,8 @@ FAILURES_BEFORE_RESTART = 25  # frames in a row
 RESTART_BUDGET = 3
 BUDGET_RENEWAL_SECONDS = 60.0
 
+OnBatch = Callable[[str, float, float, int, int], None]  # name, start, end, frames, and batches queued
+
 
 class Actor(ABC):
     name: str
@@ -44,9 +46,22 @@ def describe(error: BaseException) -> str:
     return text if isinstance(error, HeadraceError) else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
+def first_of(error: BaseException) -> BaseException:
+    """An error without the groups that nurseries have put around it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 class SupervisedActor:
-    def __init__(self, actor: Actor, name: str, end_stream: Callable[[Stream, Exception], None]) -> None:
-        self._actor, self.name, self._end_stream = actor, name, end_stream
+    def __init__(
+        self,
+        actor: Actor,
+        name: str,
+        end_stream: Callable[[Stream, Exception], None],
+        on_batch: OnBatch | None,
+    ) -> None:
+        self._actor, self.name, self._end_stream, self._on_batch = actor, name, end_stream, on_batch
         self.inbox, self._incoming = trio.open_memory_channel[Batch](1)
         self._is_started = False
         self._batches = self._frames = self._failed = self._restarts = 0
@@ -92,7 +107,10 @@ class SupervisedActor:
         except Exception as error:
             for item in items:
                 item.fail(error)
-        self._busy_seconds += time.perf_counter() - started
+        ended = time.perf_counter()
+        if self._on_batch is not None and items:
+            self._on_batch(self.name, started, ended, len(items), self._queued)
+        self._busy_seconds += ended - started
         self._batches += bool(items)
         self._frames += len(items)
         last_failure = None
@@ -140,10 +158,14 @@ class SupervisedActor:
             f"{failure} Restarting it {RESTART_BUDGET} times did not help."
         ) from failure.__cause__
 
+    @property
+    def _queued(self) -> int:
+        return self.inbox.statistics().current_buffer_used
+
     def statistics(self) -> StageStatistics:
         return StageStatistics(
             name=self.name,
-            queued=self.inbox.statistics().current_buffer_used,
+            queued=self._queued,
             batches=self._batches,
             frames=self._frames,
             failed=self._failed,

@@ -21,6 +21,11 @@ class Batch:
     ended: list[Stream]  # streams that have no frame after these
     slot: int | None  # held until an actor frees it, or else to the end
     work: Any = None  # what one actor leaves for the next
+    shared: Any = None  # what an actor leaves for all later ones, in every branch
+
+    @property
+    def is_wanted(self) -> bool:
+        return any(item.is_wanted for item in self.items)
 
     def wanted(self) -> list[Item]:
         return [item for item in self.items if item.is_wanted]

@@ -47,6 +47,7 @@ class Outbox:
             if isinstance(entry, Item):
                 was_capped = entry.stream.room <= 0
                 entry.stream.delivered += 1
+                entry.stream.latency_seconds += entry.latency
             else:
                 was_capped = False
                 self.streams_left -= 1

@@ -1,10 +1,8 @@
-"""The stage that a user writes, and the check of its ports."""
+"""The stage that a user writes."""
 
 import inspect
-import typing
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Sequence
-from types import UnionType
+from collections.abc import Awaitable
 from typing import Any, Generic, TypeVar
 
 import attrs
@@ -14,7 +12,6 @@ from headrace.errors import UsageError
 In = TypeVar("In")
 Out = TypeVar("Out")
 Value = TypeVar("Value", covariant=True)
-Port = tuple[type, ...]  # the classes that it takes or gives; empty if it does not say
 
 
 @attrs.frozen
@@ -66,51 +63,7 @@ def is_async(stage: Stage[Any, Any]) -> bool:
     return inspect.iscoroutinefunction(stage.process)
 
 
-def ports(stage: Stage[Any, Any]) -> tuple[Port, Port]:
-    for cls in type(stage).__mro__:
-        for base in vars(cls).get("__orig_bases__", ()):
-            if typing.get_origin(base) is Stage:
-                takes, gives = typing.get_args(base)
-                return _port(takes), _port(gives)
-    return (), ()
-
-
-def _port(annotation: object) -> Port:
-    origin = typing.get_origin(annotation)
-    if origin in (typing.Union, UnionType):
-        members = [_port(member) for member in typing.get_args(annotation)]
-        return sum(members, ()) if all(members) else ()
-    cls = origin or annotation
-    # A protocol or a TypedDict cannot be checked by class.
-    is_structural = getattr(cls, "_is_protocol", False) or typing.is_typeddict(cls)
-    return (cls,) if isinstance(cls, type) and cls is not Any and not is_structural else ()
-
-
-def port_name(port: Port) -> str:
-    return " | ".join(cls.__name__ for cls in port)
-
-
-def check_wiring(stages: Sequence[Stage[Any, Any]], first: str, last: str, value: type) -> None:
-    """Check a chain of stages between `first`, which gives a `value`, and `last`, which takes one."""
-    giver = first
-    given: Port = (value,)
-    for stage in stages:
-        _check_stage(stage)
-        takes, gives = ports(stage)
-        _check_link(giver, given, f"stage {stage.name!r}", takes)
-        giver, given = f"stage {stage.name!r}", gives
-    _check_link(giver, given, last, (value,))
-
-
-def _check_link(giver: str, given: Port, taker: str, taken: Port) -> None:
-    if taken and not all(issubclass(cls, taken) for cls in given):
-        raise UsageError(
-            f"The stages do not fit: {giver} gives {port_name(given)}, but {taker} takes {port_name(taken)}. "
-            "Change their order, or put a stage between them."
-        )
-
-
-def _check_stage(stage: object) -> None:
+def check_stage(stage: object) -> None:
     if not isinstance(stage, Stage):
         raise UsageError(f"{stage!r} is not a stage. Pass an instance of a subclass of headrace.Stage.")
     hooks = (stage.start, stage.stop, stage.open_stream, stage.close_stream)

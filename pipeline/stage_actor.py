@@ -8,7 +8,8 @@ from headrace.errors import PipelineError, SourceError
 from headrace.pipeline.actor import Actor, describe
 from headrace.pipeline.batcher import Batch
 from headrace.pipeline.loops import Lane, Loop
-from headrace.pipeline.stage import Frame, Stage, is_async, port_name, ports
+from headrace.pipeline.ports import ports
+from headrace.pipeline.stage import Frame, Stage, is_async
 from headrace.pipeline.stream import Item, Stream
 
 Steps = Callable[[], Coroutine[Any, Any, None]]
@@ -19,6 +20,7 @@ class StageActor(Actor):
         self.name = stage.name
         self._stage, self._host, self._is_async = stage, host, is_async(stage)
         self._gives = ports(stage)[1]
+        self._classes = self._gives.classes or object
         self._lane = Lane(self.name)
         self._open: dict[str, tuple[Stream, int]] = {}
         self._is_stopping = False
@@ -63,10 +65,8 @@ class StageActor(Actor):
         )
         if self._is_async:
             value = await value
-        if self._gives and not isinstance(value, self._gives):
-            raise TypeError(
-                f"process returned {type(value).__name__}, but must return {port_name(self._gives)}"
-            )
+        if not isinstance(value, self._classes):
+            raise TypeError(f"process returned {type(value).__name__}, but must return {self._gives}")
         item.value = value
 
     async def _open_stream(self, item: Item) -> None:

@@ -27,6 +27,7 @@ class StreamStatistics:
     dropped_by_reason: Mapping[DropReason, int]
     damaged: int  # packets
     reconnects: int
+    latency_seconds: float  # summed over delivered frames: from arrival until ready for the consumer
     total: int | None  # frames expected, where the source says
     decoder: str | None
     error: str | None  # why it failed, or else its latest trouble

@@ -1,6 +1,7 @@
 """One stream: the frames that wait for admission, and the account of every frame it has had."""
 
 import math
+import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -47,6 +48,7 @@ class Item:
     lease: int
     generation: int = 0
     arrived: float = 0.0
+    latency: float = 0.0  # from its arrival until it was ready for the consumer
     value: Any = None  # what the last stage made of it
     error: Exception | None = None
 
@@ -54,10 +56,17 @@ class Item:
     def is_wanted(self) -> bool:
         return self.error is None and self.index <= self.stream.last_wanted
 
+    def twin(self) -> "Item":
+        """The same frame for one branch of a fork. The lease stays with this one."""
+        return Item(*_FIELDS_OF(self))
+
     def fail(self, error: Exception) -> None:
         self.error = error
         if isinstance(error, SourceError):
             self.stream.last_wanted = min(self.stream.last_wanted, self.index)
+
+
+_FIELDS_OF = operator.attrgetter(*attrs.fields_dict(Item))
 
 
 def release(items: Iterable[Item]) -> None:
@@ -95,6 +104,7 @@ class Stream:
         self.damaged = self.reconnects = 0
         self._dropped: Counter[DropReason] = Counter()
         self.admitted = self.lost_after_admission = 0
+        self.latency_seconds = 0.0
         self.total: int | None = None
         self.decoder: str | None = None
         self.trouble: str | None = None
@@ -179,6 +189,7 @@ class Stream:
             dropped_by_reason=by_reason,
             damaged=self.damaged,
             reconnects=self.reconnects,
+            latency_seconds=self.latency_seconds,
             total=self.total,
             decoder=self.decoder,
             error=self.error,

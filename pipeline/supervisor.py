@@ -2,14 +2,15 @@
 
 import logging
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import trio
 
 from headrace.errors import HeadraceError, PipelineError, SourceError, UsageError
 from headrace.log import get_logger
-from headrace.pipeline.actor import Actor, SupervisedActor, describe
+from headrace.pipeline.actor import Actor, OnBatch, SupervisedActor, describe, first_of
 from headrace.pipeline.batcher import Batch, Batcher
+from headrace.pipeline.fork import Branches, links_of, start_chain
 from headrace.pipeline.loops import TrioLoop
 from headrace.pipeline.outbox import EventLog, Outbox
 from headrace.pipeline.readers import Reader, read_to_end
@@ -44,16 +45,18 @@ class Supervisor:
     def __init__(
         self,
         batcher: Batcher,
-        actors: Sequence[Actor],
+        actors: Sequence[Actor | Branches],
         *,
         max_open: int,
         failure_level: int = logging.WARNING,
+        on_batch: OnBatch | None = None,
+        on_ready: Callable[[Sequence[Item]], None] = lambda items: None,
     ) -> None:
+        """`on_ready` sees frames that are about to be delivered, while they still hold their leases."""
         self._batcher, self._max_open, self._failure_level = batcher, max_open, failure_level
         self._actors: dict[str, SupervisedActor] = {}
-        for actor in actors:
-            name = unique_name(actor.name, self._actors)
-            self._actors[name] = SupervisedActor(actor, name, self._fail)
+        self._on_batch, self._on_ready = on_batch, on_ready
+        self._links = links_of(actors, self._supervise)
         loop = TrioLoop()
         self.outbox = Outbox(max(2 * batcher.size, 16), lambda: loop.call_soon(batcher.wake))
         self.events = EventLog()
@@ -68,20 +71,16 @@ class Supervisor:
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Runs until it is cancelled, or raises the one error that ended the pipeline."""
-        actors = list(self._actors.values())
         to_sink, sink_inbox = trio.open_memory_channel[Batch](0)
-        channels = [*(actor.inbox for actor in actors), to_sink]
         try:
-            for actor in actors:
+            for actor in self._actors.values():
                 await actor.start()
             async with trio.open_nursery() as self._nursery:
-                self._nursery.start_soon(self._admit, channels[0])
-                for actor, downstream in zip(actors, channels[1:], strict=True):
-                    self._nursery.start_soon(actor.run, downstream)
+                self._nursery.start_soon(self._admit, start_chain(self._nursery, self._links, to_sink))
                 self._nursery.start_soon(self._deliver, sink_inbox)
                 task_status.started()
         except* HeadraceError as errors:
-            error = errors.exceptions[0]
+            error = first_of(errors)
             raise error from error.__cause__
         finally:
             self._nursery = None
@@ -133,6 +132,11 @@ class Supervisor:
             unread_results=len(self.outbox),
         )
 
+    def _supervise(self, actor: Actor) -> SupervisedActor:
+        name = unique_name(actor.name, self._actors)
+        self._actors[name] = SupervisedActor(actor, name, self._fail, self._on_batch)
+        return self._actors[name]
+
     def _publish(self, stream: Stream) -> None:
         self.events.publish(stream)
         if stream.state == "failed":
@@ -182,23 +186,23 @@ class Supervisor:
         async for batch in inbox:
             await self.outbox.wait_for_room()
             self._batches.remove(batch)
-            wanted = self._settle(batch, deliver=True)
+            wanted, now = batch.wanted(), trio.current_time()
+            for item in wanted:
+                item.latency = now - item.arrived
+            self._on_ready(wanted)
+            self._settle(batch, wanted)
             for stream in batch.ended:
                 self._conclude(stream)
             self.outbox.put([*wanted, *batch.ended])
             del batch, wanted
 
-    def _settle(self, batch: Batch, *, deliver: bool) -> list[Item]:
+    def _settle(self, batch: Batch, delivered: Sequence[Item]) -> None:
         self._batcher.free_slot(batch)
         release(batch.items)
-        wanted = []
-        for item in batch.items:
-            if deliver and item.is_wanted:
-                wanted.append(item)
-            else:
+        if len(delivered) < len(batch.items):
+            for item in set(batch.items).difference(delivered):
                 item.stream.count_lost(item)
-                self._batcher.wake()
-        return wanted
+            self._batcher.wake()
 
     def _conclude(self, stream: Stream) -> None:
         if stream.failed and stream.admitted == stream.lost_after_admission and not stream.is_removed:
@@ -220,7 +224,7 @@ class Supervisor:
             for actor in self._actors.values():
                 nursery.start_soon(actor.close)
         while self._batches:
-            self._settle(self._batches.pop(), deliver=False)
+            self._settle(self._batches.pop(), [])
         for stream in (*self._open, *self._queued):
             stream.drop_waiting("ended")
             stream.enter("stopped")

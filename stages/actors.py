@@ -1,154 +1,93 @@
 """A model as a chain of actors: preprocess, one for each part of the network, collect, and head.
 
-A batch holds its slot from admission until its outputs are collected. As slots are few, a slow device
+A batch holds a slot from admission until the device is done with it. As slots are few, a slow device
 holds back admission, and through the leases the decoders.
 """
 
-import contextlib
 import functools
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
-import attrs
-import numpy as np
-import trio
-
-from headrace.errors import DeviceError, SourceError, UsageError
-from headrace.gpu.completion import Completion, Event
-from headrace.graph.graph import Graph
+from headrace.errors import SourceError, UsageError
 from headrace.graph.tensor import Array
-from headrace.pipeline import Frame, Stage
 from headrace.pipeline.actor import Actor
-from headrace.pipeline.batcher import Batch, Batcher
-from headrace.pipeline.loops import CLEANUP_SECONDS, Lane, Loop, result_of, settled
-from headrace.pipeline.stage_actor import StageActor
+from headrace.pipeline.batcher import Batch
+from headrace.pipeline.loops import Lane
 from headrace.pipeline.stream import Item, Stream
 from headrace.stages.execution import Part, Work
-from headrace.stages.inference import Inference
+from headrace.stages.recurrence import States
 from headrace.stages.results import Result
+from headrace.stages.runs import DeviceWatch, Flight, ModelRun
+from headrace.stages.tracking import StreamTracker, Tracker
 from headrace.stages.transform import Transform
 
+if TYPE_CHECKING:
+    from headrace.gpu.staging import Uploader
 
-@attrs.define(eq=False)
-class _Flight:
-    """One batch on its way through the network."""
 
-    work: Work
+class _Boarded(NamedTuple):
+    flight: Flight
     items: list[Item]  # one for each row
-    transforms: Sequence[Transform] = ()
-    steps: list[tuple[str, Event]] = attrs.field(factory=list)  # events that nobody has waited for yet
-
-    def note_step(self, name: str) -> None:
-        if self.work.event is not None:
-            self.steps.append((name, self.work.event))
 
 
 class _Row(NamedTuple):
-    outputs: Mapping[str, Array]
+    item: Item
+    outputs: Mapping[str, Array]  # of its whole batch
+    row: int
     transform: Transform
-    size: tuple[int, int]
 
 
-class _States:
-    """Each stream's recurrent state. Admission lets only one frame of a stream be in flight."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._outputs = graph.states
-        self._initial = {
-            tensor.name: np.full(
-                tensor.shape, q.zero_point[0] if (q := tensor.type.quantization) else 0, tensor.dtype
-            )
-            for tensor in graph.inputs
-            if tensor.name in graph.states
-        }
-        self._latest: dict[tuple[Stream, str], tuple[int, Array]] = {}
-
-    def inputs(self, items: Sequence[Item]) -> dict[str, Array]:
-        return {name: np.stack([self._value(item, name) for item in items]) for name in self._initial}
-
-    def _value(self, item: Item, name: str) -> Array:
-        generation, value = self._latest.get((item.stream, name), (None, self._initial[name]))
-        return value if generation == item.generation else self._initial[name]
-
-    def update(self, items: Sequence[Item], outputs: Mapping[str, Array]) -> None:
-        for name, output in self._outputs.items():
-            for item, value in zip(items, outputs[output], strict=True):
-                self._latest[item.stream, name] = item.generation, value.copy()
-
-    def forget(self, stream: Stream) -> None:
-        for name in self._initial:
-            self._latest.pop((stream, name), None)
+def model_actors(
+    run: ModelRun, tracker: Tracker | None, images: bool, on_collected: Callable[[Batch], None]
+) -> list[Actor]:
+    states = States(run.inference.model.graph)
+    parts = [_Subgraph(run, part) for part in run.inference.execution.parts]
+    return [
+        _Preprocess(run, states),
+        *parts,
+        _Collect(run, states, on_collected),
+        _Head(run, tracker, images),
+    ]
 
 
-class ModelRun:
-    """What the actors of one model share."""
+class Upload(Actor):
+    """Brings a batch's pictures to the device once, for all the models that will read them."""
 
-    def __init__(self, inference: Inference, device_timeout: float) -> None:
-        self.inference, self.device_timeout = inference, device_timeout
-        self.states = _States(inference.model.graph)
-        self.flights: set[_Flight] = set()
-        self.preprocess_lane = Lane("preprocess")
-        self._completion = Completion(device_timeout)
+    name = "upload"
 
-    def actors(self, batcher: Batcher, loop: Loop) -> list[Actor]:
-        parts = [_Subgraph(self, part) for part in self.inference.execution.parts]
-        return [_Preprocess(self), *parts, _Collect(self, batcher), StageActor(_Head(self.inference), loop)]
+    def __init__(self, uploader: "Uploader", watch: DeviceWatch) -> None:
+        self._uploader, self._watch = uploader, watch
+        watch.keep_alive.append(uploader)
+        self._latest: dict[int, Flight] = {}
 
-    async def wait_for_device(self, flight: _Flight) -> None:
-        if flight.steps:
-            await result_of(self._completion.watch(flight.steps, flight))
-            flight.steps.clear()
+    async def handle(self, batch: Batch) -> None:
+        pictures, slot = [item.original[0].data for item in batch.wanted()], batch.slot
+        if not pictures or slot is None:
+            return
+        if slot in self._latest:  # if its frames were dropped, nobody has waited for it
+            await self._watch.finish(self._latest.pop(slot))
+        self._latest[slot] = flight = Flight(Work(slot, len(pictures)))
+        self._watch.flights.add(flight)
 
-    async def close(self) -> None:
-        """Wait a moment for the device. Work that takes longer is kept alive by the completion thread."""
-        handed_over = self.preprocess_lane.submit(self._hand_over)  # after any call that is still enqueuing
-        self.preprocess_lane.close()
-        with trio.move_on_after(CLEANUP_SECONDS, shield=True):
-            await settled(await result_of(handed_over))
+        def enqueue() -> None:
+            batch.shared = self._uploader.upload(slot, pictures)
+            flight.work.event = batch.shared.event
+            flight.steps.append((self.name, batch.shared.event))
 
-    def _hand_over(self) -> Future[None]:
-        flights, self.flights = self.flights, set()
-        pending = [("closing", flight.work.event) for flight in flights if flight.work.event is not None]
-        finished = self._completion.watch(pending, (flights, self.inference))
-        self._completion.close()
-        return finished
-
-
-@contextlib.contextmanager
-def _driver_errors() -> Iterator[None]:
-    """After an error from the driver, any later call may hang, so it is no fault of one frame."""
-    try:
-        yield
-    except Exception as error:
-        driver = sys.modules.get("pyopencl")
-        if driver and isinstance(error, driver.Error):
-            raise DeviceError(f"{error}. Try a smaller batch, or check the driver's log") from error
-        raise
+        await self._watch.enqueue(enqueue)
 
 
 class _Preprocess(Actor):
-    name = "preprocess"
-
-    def __init__(self, run: ModelRun) -> None:
-        self._run = run
+    def __init__(self, run: ModelRun, states: States) -> None:
+        self.name, self._run, self._states = f"{run.prefix}preprocess", run, states
 
     async def handle(self, batch: Batch) -> None:
         items = [item for item in batch.wanted() if self._fits(item)]
-        if not items or batch.slot is None:
-            return
-        batch.work = flight = _Flight(Work(batch.slot, len(items)), items)
-        self._run.flights.add(flight)
-        flight.work.inputs.update(self._run.states.inputs(items))
-        rows = [item.original for item in items]
-        # On a thread even for a device: gathering a batch of pictures takes milliseconds.
-        with _driver_errors(), trio.move_on_after(self._run.device_timeout) as deadline:
-            preprocess = functools.partial(self._run.inference.preprocess, flight.work, rows)
-            flight.transforms = await self._run.preprocess_lane.run(preprocess)
-        if deadline.cancelled_caught:
-            raise DeviceError(f"the driver took no work for {self._run.device_timeout:g} s. Check its log")
-        flight.note_step(self.name)
+        if items:
+            flight = await self._run.begin(len(items))
+            batch.work = _Boarded(flight, items)
+            flight.work.inputs.update(self._states.inputs(items))
+            await self._run.preprocess(flight, [item.original for item in items], batch.shared)
 
     def _fits(self, item: Item) -> bool:
         picture, roi = item.original
@@ -162,67 +101,83 @@ class _Preprocess(Actor):
 
 class _Subgraph(Actor):
     def __init__(self, run: ModelRun, part: Part) -> None:
-        self.name, self._run, self._part = part.name, run, part
-        self._lane = Lane(part.name)
+        self.name, self._run, self._part = run.prefix + part.name, run, part
+        self._lane = Lane(self.name)
 
     async def handle(self, batch: Batch) -> None:
-        flight: _Flight | None = batch.work
-        if flight is None or not batch.wanted():
-            return
-        with _driver_errors():
-            if self._part.on_device:
-                self._part.submit(flight.work)
-                flight.note_step(self.name)
-            else:
-                await self._run.wait_for_device(flight)
-                await self._lane.run(functools.partial(self._part.submit, flight.work))
+        if batch.work is not None and batch.is_wanted:
+            await self._run.submit(batch.work.flight, self._part, self._lane)
 
     def close(self) -> None:
         self._lane.close()
 
 
 class _Collect(Actor):
-    name = "collect"
-
-    def __init__(self, run: ModelRun, batcher: Batcher) -> None:
-        self._run, self._batcher = run, batcher
+    def __init__(self, run: ModelRun, states: States, on_collected: Callable[[Batch], None]) -> None:
+        self.name, self._run, self._states = f"{run.prefix}collect", run, states
+        self._on_collected = on_collected
 
     async def handle(self, batch: Batch) -> None:
-        flight: _Flight | None = batch.work
-        if flight is not None:
-            # Even if nobody wants the batch now, the device may still be using its slot and its pictures.
-            await self._run.wait_for_device(flight)
-            self._run.flights.remove(flight)
-            batch.work = None
-            if batch.wanted():
-                self._read(flight)
-        self._batcher.free_slot(batch)
+        if batch.work is not None:
+            (flight, items), batch.work = batch.work, None
+            is_wanted = batch.is_wanted  # then no part has passed it over
+            outputs = await self._run.end(flight, is_wanted=is_wanted)
+            if is_wanted:
+                self._states.update(items, outputs)
+                rows = enumerate(zip(items, flight.transforms, strict=True))
+                batch.work = [_Row(item, outputs, row, transform) for row, (item, transform) in rows]
+        self._on_collected(batch)
         for stream in batch.ended:
-            self._run.states.forget(stream)
-
-    def _read(self, flight: _Flight) -> None:
-        with _driver_errors():
-            outputs = self._run.inference.execution.outputs(flight.work)
-        self._run.states.update(flight.items, outputs)
-        for row, (item, transform) in enumerate(zip(flight.items, flight.transforms, strict=True)):
-            own = {name: frames[row, ...] for name, frames in outputs.items()}
-            item.value = _Row(own, transform, item.original[0].layout.upright_size)
+            self._states.forget(stream)
 
 
-class _Head(Stage[_Row, Result]):
-    name = "head"
+class _Head(Actor):
+    """Reads the outputs and follows the tracks, on a thread: a user's head may block."""
 
-    def __init__(self, inference: Inference) -> None:
-        self._inference = inference
+    def __init__(self, run: ModelRun, tracker: Tracker | None, images: bool) -> None:
+        self.name, self._inference = f"{run.prefix}head", run.inference
+        self._tracker, self._images = tracker, images
+        self._tracks: dict[Stream, tuple[int, StreamTracker]] = {}
+        self._lane = Lane(self.name)
+        self._is_closed = False
 
-    def process(self, frame: Frame[_Row]) -> Result:
-        outputs, transform, (width, height) = frame.value
-        return self._inference.read(outputs, transform).to_result(
-            stream=frame.stream,
-            source=frame.source,
-            frame=frame.index,
-            time=frame.time,
-            timestamp=frame.timestamp,
+    async def handle(self, batch: Batch) -> None:
+        rows, batch.work = batch.work, None
+        if rows:
+            await self._lane.run(functools.partial(self._read_all, rows))
+        for stream in batch.ended:
+            self._tracks.pop(stream, None)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._lane.close()
+
+    def _read_all(self, rows: list[_Row]) -> None:
+        for item, outputs, row, transform in rows:
+            if item.is_wanted and not self._is_closed:
+                try:
+                    own = {name: frames[row, ...] for name, frames in outputs.items()}
+                    item.value = self._read(item, own, transform)
+                except Exception as error:
+                    item.fail(error)
+
+    def _read(self, item: Item, outputs: Mapping[str, Array], transform: Transform) -> Result:
+        findings = self._inference.read(outputs, transform)
+        width, height = transform.frame_size
+        result = findings.to_result(
+            stream=item.stream.name,
+            source=item.source,
+            frame=item.index,
+            time=item.time,
+            timestamp=item.timestamp,
             width=width,
             height=height,
+            image=item.original[0] if self._images else None,
         )
+        if self._tracker is None:
+            return result
+        generation, tracks = self._tracks.get(item.stream) or (item.generation, StreamTracker(self._tracker))
+        if generation != item.generation:
+            tracks.end_tracks()
+        self._tracks[item.stream] = item.generation, tracks
+        return tracks.update(result, findings.weak_detections)

@@ -16,6 +16,7 @@ from headrace.stages.transform import Rectangle, Transform
 
 if TYPE_CHECKING:
     from headrace.gpu.preprocess import Preprocessor
+    from headrace.gpu.staging import Uploaded
 
 
 class Inference:
@@ -43,11 +44,13 @@ class Inference:
         """The transform of one row. It raises for a rectangle that would fail its whole batch."""
         return plan_row(self._feed, picture.layout, rectangle)[0]
 
-    def preprocess(self, work: Work, rows: Sequence[tuple[Picture, Rectangle | None]]) -> Sequence[Transform]:
+    def preprocess(
+        self, work: Work, rows: Sequence[tuple[Picture, Rectangle | None]], uploaded: "Uploaded | None" = None
+    ) -> Sequence[Transform]:
         """Make the model's input for `work`, from a rectangle of each picture or from all of it.
 
         On a device this only enqueues, and the pictures' bytes are free once `work.event` has completed.
-        Otherwise it blocks.
+        Otherwise it blocks. `uploaded` says where the pictures lie on the device already.
         """
         transforms, jobs = [], []
         for picture, rectangle in rows:
@@ -60,7 +63,7 @@ class Inference:
             batch = np.stack([sample(data, sampling, self._feed.target) for data, sampling in jobs])
             work.inputs[self._feed.name] = batch.reshape(len(jobs), *self._feed.shape)
         else:
-            work.event, in_use = self._preprocessor.enqueue(work.slot, jobs)
+            work.event, in_use = self._preprocessor.enqueue(work.slot, jobs, uploaded)
             work.transfers.extend(in_use)
         return transforms
 

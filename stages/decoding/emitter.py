@@ -32,6 +32,7 @@ class Emitter:
     def __init__(self, job: Job, link: Link) -> None:
         self.job, self.link = job, link
         self.has_frames = False  # those before `start` too
+        self.time_reached = 0.0  # by the source's own clock
         self._is_paced = False
         self._step = DEFAULT_STEP
         self._timeline = Timeline()
@@ -51,7 +52,7 @@ class Emitter:
     ) -> None:
         """One decoded frame. `read` gives its planes or why it has none, and is called only if it is sent."""
         self.has_frames = True
-        own_time = self._timeline.place(stamp, self._step)
+        self.time_reached = own_time = self._timeline.place(stamp, self._step)
         if own_time < self.job.start - ROUNDING and self.job.start:
             return self._report()
         if self._shift is None:

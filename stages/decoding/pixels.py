@@ -15,7 +15,7 @@ _PLANE_ALIGNMENT = 64
 _FULL_RANGE = 2
 # By FFmpeg's colour space tag. Untagged video (2) is BT.601 at any size, as it is to FFmpeg.
 _MATRICES: dict[int, ColourSpace] = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}
-_SUBSAMPLING = {"444": (0, 0), "422": (1, 0), "420": (1, 1), "440": (0, 1), "411": (2, 0), "410": (2, 2)}
+_SUBSAMPLING = {"444": (0, 0), "422": (1, 0), "420": (1, 1), "440": (0, 1)}
 
 
 class _Format(NamedTuple):
@@ -79,7 +79,7 @@ def _known_format(name: str) -> _Format | None:
     if re.fullmatch(r"(rgb|bgr)(24|a|0)|[a0](rgb|bgr)", name):
         order = name.removesuffix("24")
         return _Format("rgb", tuple((0, order.index(colour), len(order)) for colour in "rgb"))
-    planar = re.fullmatch(r"(?:yuv[aj]?(\d{3})p|(gbra?p)|gray)(?:(9|1[0246])le)?", name)
+    planar = re.fullmatch(r"(?:yuv[aj]?(44[04]|42[02])p|(gbra?p)|gray)(?:(9|1[0246])le)?", name)
     if planar is None:
         return _INTERLEAVED.get(name)
     subsampling, is_rgb, depth = planar.groups()

@@ -102,7 +102,7 @@ class _Video:
                 raise SourceError(NO_FRAME) if self._is_recording else BrokenOff("it sent no video")
             if self._is_recording and self._is_cut_short():
                 raise SourceError(
-                    f"it is cut short after {max(self._end_reached - self._time_zero, 0):.1f} s; "
+                    f"it is cut short after {self._emitter.time_reached:.1f} s; "
                     "the frames up to there were read. Check that it was copied whole"
                 )
 
@@ -189,7 +189,9 @@ class _Video:
         if self._clock_zero is not None:
             return time.monotonic() - self._clock_zero
         ticks, delay, time_base = frame.best_effort_timestamp, 0.0, self._track.time_base
-        if self._format == "avi":  # it stores only decoding times, and FFmpeg's guesses go wrong with B-frames
+        if (
+            self._format == "avi"
+        ):  # it stores only decoding times, and FFmpeg's guesses go wrong with B-frames
             ticks, delay = frame.dts, self._track.codec_context.reorder_depth * self._step
         if ticks is None or not time_base:
             return None

@@ -141,7 +141,10 @@ class Source:
         """The name that its stream gets when the user gives none."""
         if self.kind == "iterable":
             return "stream"
-        return urls.stem(self.label) if self.kind == "network" else Path(self.location).stem or "stream"
+        if self.kind == "network":
+            return urls.stem(self.label)
+        is_mistyped_url = "***@" in self.label
+        return Path(self.label.rpartition("@")[2] if is_mistyped_url else self.location).stem or "stream"
 
     @property
     def is_live(self) -> bool:

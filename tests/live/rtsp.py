@@ -63,7 +63,9 @@ class Server:
         settings.write_text(json.dumps(self._settings()))
         self._launch([MEDIAMTX, settings], "listener opened")
         for name, clip in self.clips.items():
-            self._launch([sys.executable, Path(__file__).with_name("publisher.py"), clip, self.url(name)], "ready")
+            self._launch(
+                [sys.executable, Path(__file__).with_name("publisher.py"), clip, self.url(name)], "ready"
+            )
 
     def kill(self):
         while self.processes:

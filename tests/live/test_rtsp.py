@@ -84,7 +84,9 @@ def test_three_broken_cameras_do_not_disturb_five_good_ones(server, new_server, 
 
 def test_a_camera_that_sends_no_video_is_never_healthy_and_a_pulled_cable_reconnects(server):
     with Cable(server, "no video") as busy, Cable(server) as pulled:
-        with reading({"busy": Source(busy.url, timeout=1), "pulled": Source(pulled.url, timeout=2)}) as watched:
+        with reading(
+            {"busy": Source(busy.url, timeout=1), "pulled": Source(pulled.url, timeout=2)}
+        ) as watched:
             watched.wait_for_more(3, "pulled")
             pulled.carries = "nothing"
             wait_for(lambda: watched.stream("pulled").state == "reconnecting" and busy.connections_made > 1)

@@ -5,11 +5,10 @@ import attrs
 import pytest
 import trio
 
-from headrace.errors import DeviceError, PipelineError, SourceError, UsageError
+from headrace.errors import DeviceError, PipelineError, SourceError
 from headrace.pipeline import Stage
 from headrace.pipeline.actor import FAILURES_BEFORE_RESTART, RESTART_BUDGET
 from headrace.pipeline.readers import LONGEST_BACKOFF, Disconnected
-from headrace.pipeline.stage import check_wiring
 from tests.pipeline.rig import LIVE, Camera, Device, Refusing, open_rig, simulated
 
 
@@ -223,27 +222,3 @@ async def test_streams_are_removed_from_every_state_and_a_reused_name_gets_no_ol
     assert {item.value[0] for item, _ in rig.results} == set(new.values())
     assert all(rig.frames()[name] == [0, 1, 2] for name in new)
     assert not any(camera.lent for camera in old.values()) and not old["queued"].attempts
-
-
-def test_wrong_wiring_names_both_stages_and_types():
-    class Count(Stage[str, int]):
-        def process(self, frame):
-            return len(frame.value)
-
-    class Show(Stage[int | float, str]):
-        def process(self, frame):
-            return str(frame.value)
-
-    class Mixed(Show):
-        async def start(self):
-            pass
-
-    check_wiring([Count(), Recorder(), Show()], "the start", "the end", str)
-    with pytest.raises(UsageError, match="stage 'Count' gives int, but stage 'Count' takes str"):
-        check_wiring([Count(), Count()], "the start", "the end", str)
-    with pytest.raises(UsageError, match="stage 'Count' gives int, but the end takes str"):
-        check_wiring([Count()], "the start", "the end", str)
-    with pytest.raises(UsageError, match="make its `process` async too"):
-        check_wiring([Count(), Mixed()], "the start", "the end", str)
-    with pytest.raises(UsageError, match="not a stage"):
-        check_wiring([Count], "the start", "the end", str)

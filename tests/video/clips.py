@@ -70,7 +70,9 @@ def write(
             track.codec_context.colorspace, track.codec_context.color_range = tags
         prepare(track)
         for picture, tick in zip(pictures, ticks or itertools.count(), strict=False):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24").reformat(format=pix_fmt)
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24").reformat(
+                format=pix_fmt
+            )
             frame.pts, frame.time_base = tick, Fraction(1, rate)
             if tags:
                 frame.colorspace, frame.color_range = tags

@@ -73,7 +73,10 @@ UNREADABLE = {
     "too wide": (lambda at: counting(at / "wide.mp4", 1, size=(8200, 16)), "8200x16, over the limit of 8192"),
     "too large": (lambda at: holding(at / "huge.y4m", b"YUV4MPEG2 W16000 H16000 F25:1\nFRAME\n"), "8192"),
     "late start": (lambda at: Source(counting(at / "short.mp4", 5), start=9), "ends before start=9"),
-    "roi outside": (lambda at: Source(counting(at / "roi.mp4", 5), roi=(99, 0, 200, 9)), "no part of the 64x48"),
+    "roi outside": (
+        lambda at: Source(counting(at / "roi.mp4", 5), roi=(99, 0, 200, 9)),
+        "no part of the 64x48",
+    ),
     "protocol": (lambda at: "nosuch://clip", "does not know its protocol"),
     "no camera": (lambda at: "/dev/v4l/by-id/never-plugged-in", "Check that the camera is plugged in"),
     "floats": (lambda at: [np.zeros((4, 4, 3))], "float64[4, 4, 3]. Yield RGB uint8"),
@@ -168,7 +171,14 @@ def test_bad_arguments_are_refused_before_anything_is_read(arguments, message):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"fps": 0}, {"fps": "5"}, {"weight": -1}, {"start": float("nan")}, {"roi": (5, 5, 1, 1)}, {"options": "a"}],
+    [
+        {"fps": 0},
+        {"fps": "5"},
+        {"weight": -1},
+        {"start": float("nan")},
+        {"roi": (5, 5, 1, 1)},
+        {"options": "a"},
+    ],
 )
 def test_a_bad_setting_of_a_source_is_named(settings):
     with pytest.raises(headrace.UsageError, match=f"^{next(iter(settings))} must be"):

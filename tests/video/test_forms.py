@@ -32,7 +32,9 @@ FORMS = {
     "mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
     "mjpeg.mjpeg": {"codec": "mjpeg", "pix_fmt": "yuvj422p"},
     "prores.mov": {"codec": "prores", "pix_fmt": "yuv422p10le"},
-    **{f"{name}.mp4": {"pix_fmt": name} for name in ("yuvj420p", "yuv422p", "yuv444p", "yuv420p10le", "gray")},
+    **{
+        f"{name}.mp4": {"pix_fmt": name} for name in ("yuvj420p", "yuv422p", "yuv444p", "yuv420p10le", "gray")
+    },
     "planar-rgb.mp4": {"codec": "libx264rgb", "pix_fmt": "rgb24"},
     **{
         f"{name}.nut": raw(name)
@@ -49,7 +51,8 @@ FORMS = {
     "a name: 100% café.mp4": {},
     "odd-420.webm": {"codec": "libvpx-vp9"},
     "odd-444.mp4": {"pix_fmt": "yuv444p"},
-    "odd-mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
+    # At the default bit rate the gradients come out in blocks, whose edges PyAV blurs at odd sizes alone.
+    "odd-mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p", "options": {"qmin": "1", "qmax": "1"}},
     "odd-nv12.nut": raw("nv12"),
     "odd-422-10-bit.mkv": ffv1("yuv422p10le"),
     "odd-grey.mkv": ffv1("gray"),

@@ -16,7 +16,11 @@ from tests.video.clips import number_reader
         ("rtsp://me:secret@cam.invalid:554/main", "rtsp://me:***@cam.invalid:554/main", "main"),
         ("RTSP://me@work:secret@cam.invalid", "RTSP://me@work:***@cam.invalid", "cam.invalid"),
         ("https://secret@cam.invalid/a.m3u8", "https://***@cam.invalid/a.m3u8", "a"),
-        ("http://cam.invalid/v.cgi?user=me&pwd=secret&n=1", "http://cam.invalid/v.cgi?user=me&pwd=***&n=1", "v"),
+        (
+            "http://cam.invalid/v.cgi?user=me&pwd=secret&n=1",
+            "http://cam.invalid/v.cgi?user=me&pwd=***&n=1",
+            "v",
+        ),
         ("rtsp://cam.invalid/user=me_password=secret_0.sdp", "rtsp://cam.invalid/user=me_password=***", None),
         ("srt://cam.invalid:9?passphrase=secret", "srt://cam.invalid:9?passphrase=***", "cam.invalid:9"),
         (Path("rtsp://me:secret@cam.invalid"), "rtsp:/me:***@cam.invalid", None),

@@ -1,8 +1,10 @@
 """The pipeline itself: plain trio on a private thread, whatever its owner runs on."""
 
+import contextlib
 import functools
 import logging
 import math
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -12,37 +14,41 @@ import attrs
 import trio
 
 from headrace.errors import PipelineError
-from headrace.pipeline import Stage
+from headrace.pipeline.actor import first_of
 from headrace.pipeline.batcher import Batcher
 from headrace.pipeline.loops import Lane, Loop, Signal, TrioLoop, settle
 from headrace.pipeline.readers import Reader
-from headrace.pipeline.stage_actor import StageActor
-from headrace.pipeline.stream import Policy
+from headrace.pipeline.stream import Item, Policy
 from headrace.pipeline.supervisor import Supervisor
 from headrace.stages.decoding.messages import Allowance
-from headrace.stages.model import Model
+from headrace.stages.picture import Picture
+from headrace.stages.results import Result
+from headrace.stages.trace import Trace
 from headrace.stages.video.arrays import ArrayReader
 from headrace.stages.video.decoded import DecodedReader
 from headrace.stages.video.memory import allowance
 from headrace.stages.video.source import Source
 from headrace.stages.video.workers import Workers, open_workers
+from headrace.stages.wiring import CheckedStep
 from headrace.streaming.naming import takes_turns
 
 if TYPE_CHECKING:
-    from headrace.stages.inference import Inference
+    from headrace.streaming.assembly import Assembly
 
 _RETRIES_OF_A_RECORDING = 3
-_BATCH_ON_A_CPU, _BATCH_ON_A_SMALL_GPU, _BATCH_ON_A_LARGE_GPU = 2, 8, 32
-_LARGE_GPU_BYTES = 7 * 2**30
+
+Tap = Callable[[Result, Picture], None]
 
 
 @attrs.frozen(kw_only=True)
 class Plan:
-    model: Model
+    steps: Sequence[CheckedStep]
     sources: Mapping[str, Source]
     execution: Mapping[str, Any]  # for ExecutionSettings, but for the batch
     batch: int | None
-    then: Sequence[Stage[Any, Any]]
+    images: bool
+    taps: Sequence[Tap]  # other threads may change it
+    trace: str | os.PathLike[str] | None
     max_open: int
     device_timeout: float
     logs_failures: bool
@@ -52,7 +58,7 @@ class Core:
     """`changed` tells of `is_open`, set once frames can flow, and of `is_closed`."""
 
     supervisor: Supervisor
-    inference: "Inference"
+    assembly: "Assembly"
 
     def __init__(self, plan: Plan, host: Loop | None) -> None:
         self._plan, self._host = plan, host
@@ -91,7 +97,7 @@ class Core:
         return Policy(
             live=source.is_live,
             weight=source.weight,
-            max_in_flight=1 if self._plan.model.graph.states else in_flight,
+            max_in_flight=1 if self.assembly.has_state else in_flight,
             max_age=source.max_age if source.is_live else math.inf,
             timeout=math.inf if source.kind == "iterable" else source.timeout,
             retries=default_retries if source.retries is None else source.retries,
@@ -99,16 +105,22 @@ class Core:
         )
 
     def _shares(self, source: Source) -> tuple[Allowance, int]:
-        execution, streams = self.inference.execution, self.supervisor.open_streams
-        return allowance(source, streams, (execution.slots + 1) * execution.batch), streams
+        assembly, streams = self.assembly, self.supervisor.open_streams
+        return allowance(source, streams, (assembly.slots + 1) * assembly.batch), streams
+
+    def _tap(self, items: Sequence[Item]) -> None:
+        for tap in tuple(self._plan.taps):
+            for item in items:
+                if isinstance(item.value, Result):
+                    tap(item.value, item.original[0])
 
     def _main(self) -> None:
         try:
-            trio.run(self._run_until_stopped)
+            self._trace = None if self._plan.trace is None else Trace(self._plan.trace)
+            with contextlib.closing(self._trace) if self._trace else contextlib.nullcontext():
+                trio.run(self._run_until_stopped)
         except BaseException as error:
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            self.error = error
+            self.error = first_of(error)
         self.is_closed = True
         self.changed.notify()
         if self.is_open:
@@ -129,19 +141,21 @@ class Core:
         )
         lane = Lane("compile")
         try:
-            self.inference = await lane.run(functools.partial(_compile, plan))
+            self.assembly = await lane.run(functools.partial(_compile, plan))
         finally:
             lane.close()
-        from headrace.stages.actors import ModelRun  # with the compiler, so not on the owner's event loop
+        from headrace.stages.runs import DeviceWatch  # it came with the compiler
 
-        batcher = Batcher(self.inference.execution.batch, self.inference.execution.slots)
-        run = ModelRun(self.inference, plan.device_timeout)
-        actors = [
-            *run.actors(batcher, self._loop),
-            *(StageActor(each, self._host or self._loop) for each in plan.then),
-        ]
-        level = logging.WARNING if plan.logs_failures else logging.INFO
-        self.supervisor = Supervisor(batcher, actors, max_open=plan.max_open, failure_level=level)
+        batcher = Batcher(self.assembly.batch, self.assembly.slots)
+        watch = DeviceWatch(plan.device_timeout, self._trace)
+        self.supervisor = Supervisor(
+            batcher,
+            self.assembly.actors(batcher, watch, self._host or self._loop, plan.images),
+            max_open=plan.max_open,
+            failure_level=logging.WARNING if plan.logs_failures else logging.INFO,
+            on_batch=None if self._trace is None else self._trace.batch,
+            on_ready=self._tap,
+        )
         try:
             async with trio.open_nursery() as nursery:
                 await nursery.start(self.supervisor.run)
@@ -150,28 +164,10 @@ class Core:
                 self.is_open = True
                 self.changed.notify()
         finally:
-            await run.close()
+            await watch.close()
 
 
-def _compile(plan: Plan) -> "Inference":
-    from headrace.stages.execution import ExecutionSettings
-    from headrace.stages.inference import Inference
+def _compile(plan: Plan) -> "Assembly":
+    from headrace.streaming.assembly import Assembly  # slow to import, so not on the owner's event loop
 
-    settings = ExecutionSettings(**plan.execution, batch=1 if plan.batch is None else plan.batch)
-    if plan.batch is None:
-        settings = attrs.evolve(settings, batch=_default_batch(settings.backends, settings.device))
-    return Inference(plan.model, settings)
-
-
-def _default_batch(backends: Sequence[str], spec: str | int | None) -> int:
-    if "opencl" not in backends:
-        return 1
-    from headrace.gpu.devices import select_device
-
-    device = select_device(spec)
-    if not device.is_gpu:
-        return _BATCH_ON_A_CPU
-    is_large = (
-        device.cl_device.global_mem_size >= _LARGE_GPU_BYTES and not device.cl_device.host_unified_memory
-    )
-    return _BATCH_ON_A_LARGE_GPU if is_large else _BATCH_ON_A_SMALL_GPU
+    return Assembly(plan.steps, plan.execution, plan.batch)

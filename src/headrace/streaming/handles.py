@@ -2,20 +2,22 @@
 
 import functools
 import inspect
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from headrace.errors import PipelineError, SourceError, UsageError
-from headrace.pipeline import Stage, Statistics, StreamEvent, StreamStatistics
+from headrace.pipeline import Statistics, StreamEvent, StreamStatistics
 from headrace.pipeline.loops import Loop, current_loop, result_of
-from headrace.pipeline.stage import check_wiring
 from headrace.pipeline.stream import Item, Stream
 from headrace.stages.model import Model
 from headrace.stages.results import Result
+from headrace.stages.tracking import Tracker
 from headrace.stages.video.source import Mode, Source, Target, check_mode, check_number
-from headrace.streaming.core import Core, Plan
+from headrace.stages.wiring import Chain, Fork, check_wiring, steps_of
+from headrace.streaming.core import Core, Plan, Tap
 from headrace.streaming.naming import Sources, as_source, check_name, named_sources
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ _TIME_SLICE = 0.002  # that a consumer may keep its event loop while results are
 class _Handle:
     def __init__(
         self,
-        model: Model,
+        model: Model | Fork,
         sources: Sources = (),
         *,
         mode: Mode | None = None,
@@ -37,14 +39,16 @@ class _Handle:
         precision: str = "auto",
         batch: int | None = None,
         stages: int = 1,
-        then: Stage[Any, Any] | Sequence[Stage[Any, Any]] | None = None,
+        track: bool | Tracker | None = False,
+        then: Chain | None = None,
+        images: bool = False,
         max_open: int = 32,
         on_stream_end: Callable[[StreamStatistics], object] | None = None,
         keep_open: bool = False,
         device_timeout: float = 60.0,
-        profile: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not isinstance(model, Model):
+        if not isinstance(model, Model | Fork):
             raise UsageError(
                 f"A pipeline needs a model, not a {type(model).__name__}. Pass headrace.load(...)."
             )
@@ -53,20 +57,24 @@ class _Handle:
         check_mode(mode)
         check_number("max_open", max_open, whole=True)
         check_number("device_timeout", device_timeout)
-        later = list(then) if isinstance(then, Sequence) else [] if then is None else [then]
-        check_wiring(later, "the model", "the pipeline's consumer", Result)
+        if not isinstance(track, bool | Tracker | None):
+            raise UsageError(f"track is {track!r}. Pass True, or a headrace.Tracker with your settings.")
+        tracker = Tracker() if track is True else track or None
+        self._taps: list[Tap] = []  # called on the pipeline's thread, while the picture is still on loan
         self._plan = Plan(
-            model=model,
+            steps=check_wiring([model, *steps_of(tracker), *steps_of(then)]),
             sources=named_sources(sources, mode, max_open),
             execution={
                 "backends": backends,
                 "device": device,
                 "precision": precision,
                 "stages": stages,
-                "profile": profile,
+                "profile": trace is not None,
             },
             batch=batch,
-            then=later,
+            images=bool(images),
+            taps=self._taps,
+            trace=trace,
             max_open=max_open,
             device_timeout=device_timeout,
             logs_failures=on_stream_end is None,
@@ -84,12 +92,12 @@ class _Handle:
     @property
     def device(self) -> "Device | None":
         """The OpenCL device, or None if the model runs without one."""
-        return self._core.inference.execution.device
+        return self._core.assembly.device
 
     @property
     def batch(self) -> int:
         """The most frames that go through the model at once."""
-        return self._core.inference.execution.batch
+        return self._core.assembly.batch
 
     @property
     def _core(self) -> Core:
