@@ -27,7 +27,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(zip=zip, min=min, max=max, HOPPER_ONLY=HOPPER_ONLY)
+_templates.globals.update(zip=zip, tuple=tuple, min=min, max=max, HOPPER_ONLY=HOPPER_ONLY)
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -29,6 +29,7 @@ class Target:
     batch: int
     half: bool
     choices: Mapping[str, str] = attrs.field(factory=dict)  # a tuned variant for each layer that has one
+    variants: int = 12  # how many of a layer's likeliest variants the tuner may try
 
     @classmethod
     def of(cls, device: Device, *, batch: int, precision: str, family: str | None = None) -> Self:

@@ -1,21 +1,27 @@
 {% extends "each_element.cl" %}
 {% block element %}
-{% for size in x.shape %}
-int from{{ loop.index0 }} = i{{ loop.index0 }} - {{ before[loop.index0] }};
-{% endfor %}
-bool is_inside = true;
-{% for each in padded %}
-{% set place, size = "from%d" % each, x.shape[each] %}
+{% set count = width if axis in padded else 1 %}
+{% set from = numbered("from", index | length) %}
+{% for part in range(count) %}
+{{ x.type(width // count) }} part{{ part }} = {{ fill }};
+{
+    bool is_inside = true;
+{% for place in from %}
+{% set each, size = loop.index0, x.shape[loop.index0] %}
 {% set period = max(1, {"wrap": size, "symmetric": 2 * size, "reflect": 2 * size - 2}.get(mode, 0)) %}
-{% if mode == "constant" %}
-is_inside &= (uint){{ place }} < {{ size }};
+    int {{ place }} = i{{ each }} + {{ part * (each == axis) - before[each] }};
+{% if each not in padded %}
+{% elif mode == "constant" %}
+    is_inside &= (uint){{ place }} < {{ size }};
 {% elif mode == "edge" %}
-{{ place }} = clamp({{ place }}, 0, {{ size - 1 }});
+    {{ place }} = MINIMUM(MAXIMUM({{ place }}, 0), {{ size - 1 }});
 {% else %}
-{{ place }} = ({{ place }} % {{ period }} + {{ period }}) % {{ period }};
-if ({{ place }} >= {{ size }}) {{ place }} = {{ period - (mode == "symmetric") }} - {{ place }};
+    {{ place }} = ({{ place }} % {{ period }} + {{ period }}) % {{ period }};
+    if ({{ place }} >= {{ size }}) {{ place }} = {{ period - (mode == "symmetric") }} - {{ place }};
 {% endif %}
 {% endfor %}
-{{ x.type(width) }} value = {{ fill }};
-if (is_inside) value = {{ x.load(numbered("from", x.shape | length), width, axis) }};
+    if (is_inside) part{{ part }} = {{ x.load(from, width // count, axis) }};
+}
+{% endfor %}
+const {{ x.type(width) }} value = ({{ x.type(width) }})({{ numbered("part", count) | join(", ") }});
 {% endblock %}

@@ -12,7 +12,7 @@ along its row, or holds `across` neighbouring rows.
 {%- endmacro %}
 
 {# Defines `name`: the reduction of `term`, which may use `element` and `at`, over the row. #}
-{% macro fold(name, reduction, term="element", type=type, identity=identities[reduction]) %}
+{% macro fold(name, reduction, term="element", type=x.type(width), identity=identities[reduction]) %}
 {{ type }} {{ name }} = {{ identity }};
 // Two levels keep the rounding error of a long sum small.
 for (int start = member * {{ width // across }}; start < {{ length }}; start += {{ step * 256 }}) {

@@ -2,7 +2,7 @@
 
 from headrace.gpu.layout import allocate
 from headrace.gpu.lowering import Lowering
-from headrace.gpu.operands import literal
+from headrace.gpu.padding import pad
 from headrace.gpu.registry import lowers
 from headrace.graph.graph import Node
 from headrace.graph.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -56,15 +56,4 @@ def _concat(lowering: Lowering, node: Node, op: Concat) -> None:
 @lowers(Pad, fuses=True)
 def _pad(lowering: Lowering, node: Node, op: Pad) -> None:
     x = lowering.view(node.inputs[0])
-    result = lowering.result(x.order)
-    padded = [axis for axis in range(x.rank) if result.shape[axis] != x.shape[axis]]
-    lowering.each_element(
-        "pad.cl",
-        result,
-        {"x": x},
-        vector_axes=set(range(x.rank)).difference(padded),
-        padded=padded,
-        before=(0, *op.before, 0),
-        mode=op.mode,
-        fill=literal(op.value, x.dtype),
-    )
+    pad(lowering, x, lowering.result(x.order), (0, *op.before), op.mode, op.value)

@@ -1,6 +1,7 @@
 """The sliding window that convolutions and pools share."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from headrace.graph.op import expect
 from headrace.graph.tensor import Array, Shape, int_tuple
+
+_MAX_PADDED = 2**28
 
 
 @attrs.frozen
@@ -44,6 +47,9 @@ class Window:
         )
         expect(min(self.size + self.strides + self.dilations) > 0, "positive sizes, strides, dilations", self)
         expect(min(self.before + self.after) >= 0, "pads that are not negative", self)
+        padded = list(map(sum, zip(spatial, self.before, self.after, strict=True)))
+        expect(math.prod(padded) <= _MAX_PADDED, f"a padded input of at most {_MAX_PADDED} places", padded)
+        expect(max(self.strides + self.dilations) <= _MAX_PADDED, f"steps of at most {_MAX_PADDED}", self)
         shape = tuple(
             (size + before + after - extent) // stride + 1
             for size, before, after, extent, stride in zip(
