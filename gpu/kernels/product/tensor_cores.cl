@@ -108,17 +108,17 @@ for (int slab = 0; slab < {{ slabs }}; slab++) {
         uint a[{{ bands }}][4], b[2];
         #pragma unroll
         for (int band = 0; band < {{ bands }}; band++) {
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 { %0, %1, %2, %3}, [%4];"
                 : "=r"(a[band][0]), "=r"(a[band][1]), "=r"(a[band][2]), "=r"(a[band][3])
                 : "r"(x_slab + (band * {{ group_size // 2 }} + warp * 16 + lane % 16) * 128
                     + ((step * 2 + lane / 16) ^ lane % 8) * 16));
         }
 {% for block in range(tile.columns // 8) %}
-        asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(b[0]), "=r"(b[1])
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 { %0, %1}, [%2];" : "=r"(b[0]), "=r"(b[1])
             : "r"(weight_slab + ({{ block * 8 }} + lane % 8) * 128 + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16));
 {% for band in range(bands) %}
         asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            "{ %0, %1, %2, %3}, { %4, %5, %6, %7}, { %8, %9}, { %0, %1, %2, %3};"
             : {% for i in range(4) %}"+f"(sum{{ band }}_{{ 4 * block + i }}){{ ", " if not loop.last }}{% endfor %}
 
             : {% for i in range(4) %}"r"(a[{{ band }}][{{ i }}]), {% endfor %}"r"(b[0]), "r"(b[1]));
