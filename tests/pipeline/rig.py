@@ -12,6 +12,7 @@ from trio.testing import MockClock
 from headrace.errors import HeadraceError
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batcher import Batcher
+from headrace.pipeline.fork import Branches
 from headrace.pipeline.readers import Disconnected
 from headrace.pipeline.stage_actor import StageActor
 from headrace.pipeline.stream import Item, Policy
@@ -96,10 +97,18 @@ class SameLoop:
         return await function()
 
 
+def as_actors(steps):
+    def as_actor(step):
+        if isinstance(step, Branches):
+            return Branches(list(map(as_actors, step.chains)))
+        return step if isinstance(step, Actor) else StageActor(step, SameLoop())
+
+    return list(map(as_actor, steps))
+
+
 class Rig:
     def __init__(self, steps, batch, slots, max_open):
-        actors = [step if isinstance(step, Actor) else StageActor(step, SameLoop()) for step in steps]
-        self.supervisor = Supervisor(Batcher(batch, slots), actors, max_open=max_open)
+        self.supervisor = Supervisor(Batcher(batch, slots), as_actors(steps), max_open=max_open)
         self.results = []  # (item, when it was taken)
         self.ended = []
         self.error = None

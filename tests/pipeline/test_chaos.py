@@ -10,6 +10,7 @@ import trio
 
 from headrace.errors import DeviceError, PipelineError, SourceError, UsageError
 from headrace.pipeline import Stage
+from headrace.pipeline.fork import Branches
 from headrace.pipeline.readers import Disconnected
 from tests.pipeline.rig import LIVE, LOSSLESS, Camera, Device, is_rising, open_rig, simulated
 
@@ -56,6 +57,14 @@ class FaultyStage(Stage):
         return frame.value
 
 
+class Agreement(Device):
+    async def handle(self, batch):
+        for item in batch.wanted():
+            if item.value != (item.original,) * 3:
+                pytest.fail("a join has mixed up frames")
+            item.value = item.original
+
+
 def random_camera(rng):
     frames = rng.randrange(60)
     kinds = ["silence", "skip", "skip", "damage", Disconnected("blip"), SourceError("dead"), OSError("bug")]
@@ -88,7 +97,8 @@ async def churn(rig, rng, streams, removals):
 async def test_order_and_accounts_hold_and_everything_comes_back(seed):
     rng, slots_in_use = random.Random(seed), {}
     stage, streams, removals = FaultyStage(rng), {}, {}
-    steps = [FaultyDevice(rng, slots_in_use), stage, FaultyDevice(rng, slots_in_use)]
+    fork = [Branches([[stage], [], [Device(0.003), Device(0.001)]]), Agreement()]
+    steps = [FaultyDevice(rng, slots_in_use), *rng.choice([[stage], fork]), FaultyDevice(rng, slots_in_use)]
     shape = {"batch": rng.choice([1, 3, 8]), "slots": rng.randint(1, 4), "max_open": rng.randint(1, 4)}
     async with open_rig(*steps, **shape) as rig:
         with trio.move_on_after(rng.uniform(0, 6) if rng.random() < 0.4 else 1e6) as cancellation:
