@@ -2,8 +2,8 @@
 
     python benchmarks/agreement.py FOLDER_OR_MODEL... [--picture photo.png] [--device gpu] [--jobs 8]
 
-Each model runs a batch of two frames in fp32 and in fp16. A line gives the largest relative L2 error among the
-parts of its outputs. The exit status is 1 if one is past its limit, or if a model does not run.
+Each model runs a batch of two frames in fp32 and in fp16. A line gives the largest relative L2 error among
+the parts of its outputs. The exit status is 1 if one is past its limit, or if a model does not run.
 """
 
 import argparse
@@ -16,7 +16,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
+from onnx import helper
 from PIL import Image
 
 import headrace
@@ -66,6 +68,31 @@ def frame(tensor: Tensor, number: int, path: Path, picture: Path | None) -> Arra
     return (low + values * (high - low)).astype(tensor.dtype)
 
 
+def oracle(path: Path) -> onnxruntime.InferenceSession:
+    """ONNX Runtime, with each Sigmoid written as 1 / (1 + exp(-x)).
+
+    Its own is off by 1e-4 at x = -9 and by 17% at -15, which is where most of a detector's scores lie.
+    """
+    model, nodes = onnx.load(path), []
+    for node in model.graph.node:
+        if node.op_type != "Sigmoid":
+            nodes.append(node)
+            continue
+        (x,), (y,) = node.input, node.output
+        nodes += [
+            helper.make_node("Neg", [x], [f"{y}/negated"]),
+            helper.make_node("Exp", [f"{y}/negated"], [f"{y}/power"]),
+            helper.make_node("Constant", [], [f"{y}/one"], value=onnx.numpy_helper.from_array(np.float32(1))),
+            helper.make_node("Add", [f"{y}/power", f"{y}/one"], [f"{y}/total"]),
+            helper.make_node("Reciprocal", [f"{y}/total"], [y]),
+        ]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
 def errors(found: Mapping[str, Array], wanted: list[Array], metadata: Mapping[str, str]) -> dict[str, float]:
     by_part = {}
     for (name, actual), expected in zip(found.items(), wanted, strict=True):
@@ -91,9 +118,7 @@ def compare(path: Path, precision: str, arguments: argparse.Namespace) -> tuple[
         results = headrace.Engine(graph, precision=precision, **settings).run_batch(feeds)
     except headrace.HeadraceError as error:
         return False, f"FAILS    {error}"
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    session = oracle(path)
     worst, part = max(
         (error, part)
         for feed, found in zip(feeds, results, strict=True)

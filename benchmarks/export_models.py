@@ -142,7 +142,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="name", help=f"default: {', '.join(NAMES)}")
     parser.add_argument("--exporter", choices=["torchscript", "dynamo"], default="torchscript")
     parser.add_argument("--opset", type=int)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     dynamo = arguments.exporter == "dynamo"
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or NAMES:

@@ -228,10 +228,12 @@ def programs(rng):
         """(float[1,4] x) => (float[4] y) {
             size = Size(x) four = Constant<value_int=4>() flat = Equal(size, four)
             y = If(flat) <then_branch = a () => (float[4] z) { z = Squeeze(x) },
-                          else_branch = b () => (float[4] z) { z = Constant<value_floats=[1.,2.,3.,4.]>() }> }""",
+                          else_branch = b () => (float[4] z) {
+                              z = Constant<value_floats=[1.,2.,3.,4.]>() }> }""",
         """(float[3] x) => (float[3] y, float[4,3] all) {
             trips = Constant<value_int=4>() go = Constant<value=bool {1}>()
-            y, all = Loop(trips, go, x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w, float[3] s) {
+            y, all = Loop(trips, go, x) <body = b
+                (int64 i, bool c, float[3] v) => (bool d, float[3] w, float[3] s) {
                 d = Identity(c) f = Cast<to=1>(i) m = Mul(v, x) w = Add(m, f) s = Tanh(w) }> }""",
         """(float[2,6] x) => (float[2,2] y) {
             size = Constant<value_int=2>() parts = SplitToSequence<axis=1>(x, size)
