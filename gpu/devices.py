@@ -75,11 +75,15 @@ def list_devices() -> tuple[Device, ...]:
         return _discover()
 
 
+def require_devices() -> tuple[Device, ...]:
+    if devices := list_devices():
+        return devices
+    raise DeviceError(_NO_DEVICE)
+
+
 def select_device(wanted: str | int | None = None) -> Device:
     """A device by its index, by part of its name, by 'gpu' or 'cpu', or else the best one."""
-    devices = list_devices()
-    if not devices:
-        raise DeviceError(_NO_DEVICE)
+    devices = require_devices()
     text = "0" if wanted is None or wanted == "auto" else str(wanted).strip().casefold()
     for device in devices:
         if text.isdecimal():

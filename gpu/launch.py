@@ -24,7 +24,7 @@ class Launch:
     views: tuple[View, ...]
     work_groups: Callable[[int], int]  # for a number of frames
     group_size: int
-    flops: int  # for one frame
+    flops: int  # of its node, for one frame
     choice: Choice | None
 
     @property

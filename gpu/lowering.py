@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
-import attrs
 import numpy as np
 
 from headrace.gpu import operands
@@ -16,7 +15,7 @@ from headrace.gpu.operands import Operand
 from headrace.gpu.programs import render
 from headrace.gpu.registry import rules
 from headrace.gpu.target import Target
-from headrace.gpu.views import Order, View, ceil_div, picked, replaced
+from headrace.gpu.views import Order, View, ceil_div, picked, replaced, round_up
 from headrace.graph.graph import Graph
 from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.tensor import Array, Tensor
@@ -24,6 +23,7 @@ from headrace.graph.tensor import Array, Tensor
 Variant = TypeVar("Variant")
 
 _ELEMENTS_PER_CPU_ITEM = 8192  # enough to hide the cost of starting a work-group
+_WOVEN_LINES = 8  # neighbouring work-items take this many lines, so that a transposed read fills its sectors
 _HELPERS = {
     "literal": operands.literal,
     "coordinates": operands.coordinates,
@@ -41,6 +41,7 @@ def lower(graph: Graph, target: Target, borders: Borders) -> list[Launch]:
     for group in fuse(graph, lambda node: rules()[type(node.op)].fuses):
         lowering.start(group)
         rules()[type(group[0].op)].lower(lowering, group[0], group[0].op)
+        lowering.start(group)  # a copy to a border is no part of the node's variant
         for tensor in group[-1].outputs:
             if tensor in graph.outputs.values():
                 view = lowering.view(tensor)
@@ -121,8 +122,6 @@ class Lowering:
         source = render("kernel.cl", read=read, written=written, group_size=group_size, body=body)
         views = tuple(operand.view for operand in read + written)
         root = self._group[0]
-        if self.launches and self.launches[-1].node == root.name:  # the work counts once, in its last kernel
-            self.launches[-1] = attrs.evolve(self.launches[-1], flops=0)
         self.launches.append(
             Launch(root.name, template, source, views, work_groups, group_size, root.flops, self._choice)
         )
@@ -151,21 +150,27 @@ class Lowering:
         if axis in vector_axes and result.is_vectorised:
             width = math.gcd(length, self.target.vector_width(result.output.dtype.itemsize))
         lines = result.output.size // length // self.target.batch
+        read = (*inputs.values(), *result.inputs)
+        transposes = any(
+            v.shape == result.shape and v.strides[axis] > 1 == v.strides[outer[-1]] for v in read
+        )
+        weave = _WOVEN_LINES if transposes and not self.target.is_cpu else 1
         if self.target.is_cpu:
             lines_per_item = max(1, _ELEMENTS_PER_CPU_ITEM // (length * max(cost, 1)))
-            items, per_group = lines, lines_per_item
+            items_per_line, per_group = 1, lines_per_item
         else:
-            lines_per_item, items, per_group = 0, lines * length // width, self.target.largest_group
+            lines_per_item, items_per_line, per_group = 0, length // width, self.target.largest_group
         self.launch(
             template,
             inputs=inputs,
             result=result,
-            work_groups=lambda frames: ceil_div(frames * items, per_group),
+            work_groups=lambda frames: ceil_div(round_up(frames * lines, weave) * items_per_line, per_group),
             group_size=self.target.largest_group,
             outer=outer,
             axis=axis,
             width=width,
             lines_per_item=lines_per_item,
+            weave=weave,
             index=[f"i{each}" for each in range(result.output.rank)],
             **values,
         )

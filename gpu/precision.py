@@ -29,6 +29,8 @@ def half_tensors(graph: Graph) -> frozenset[Tensor]:
             features.update(floats)
         elif isinstance(node.op, _CARRY_FEATURES) and not features.isdisjoint(node.outputs):
             features.update(floats)
+            if isinstance(node.op, Movement) and not operands.isdisjoint(node.outputs):
+                operands.update(floats)
     return frozenset(features - (_statistics(graph) - operands))
 
 

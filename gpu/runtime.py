@@ -10,7 +10,7 @@ from headrace.errors import DeviceError
 from headrace.gpu.launch import Launch
 from headrace.gpu.plan import DevicePlan, StagePlan
 from headrace.gpu.programs import build_program
-from headrace.gpu.views import Storage
+from headrace.gpu.views import Storage, View
 from headrace.graph.tensor import Array, Tensor
 
 _Call = tuple[cl.Kernel, tuple[int], tuple[int]]
@@ -91,6 +91,20 @@ class DeviceStage:
             for tensor, array in arrays.items()
             if array.size
         ]
+
+    def run_step(self, step: int) -> None:
+        """Enqueue one launch by itself, for a full batch in slot 0."""
+        launch = self.plan.launches[step]
+        size = launch.work_groups(self._model.plan.target.batch) * launch.group_size
+        cl.enqueue_nd_range_kernel(self.queue, self._kernels[step][0], (size,), (launch.group_size,))
+
+    def read(self, view: View) -> Array:
+        """Wait for the elements that a view now has in slot 0."""
+        stored = np.empty(view.storage.nbytes // view.dtype.itemsize, view.dtype)
+        start = self.plan.offsets.get(view.storage, 0)
+        cl.enqueue_copy(self.queue, stored, self._buffer(view.storage, 0), src_offset=start)
+        strides = [stride * view.dtype.itemsize for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, stored, view.offset * view.dtype.itemsize, strides)
 
     def _pinned(self, tensor: Tensor) -> Array:
         """A copy to pageable memory would block until the device got there."""

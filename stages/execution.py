@@ -26,6 +26,9 @@ if TYPE_CHECKING:  # only a device needs pyopencl
 OPENCL = "opencl"
 MAX_BATCH = 1024
 MAX_STAGES = 64
+_BATCH_ON_A_CPU, _BATCH_ON_A_SMALL_GPU, _BATCH_ON_A_LARGE_GPU = 2, 8, 32
+_LARGE_GPU_BYTES = 7 * 2**30
+_STAGES_ON_A_GPU = 2  # a second queue fills the gaps between kernels; more queues gain less
 _PRECISIONS = ("auto", "fp32", "fp16")
 
 _log = get_logger(__name__)
@@ -57,11 +60,24 @@ class ExecutionSettings:
     device: str | int | None = None
     precision: str = attrs.field(default="auto", validator=_check_precision)
     batch: int = attrs.field(default=1, validator=_count(MAX_BATCH))
-    stages: int = attrs.field(default=1, validator=_count(MAX_STAGES))
+    stages: int | None = attrs.field(default=1, validator=attrs.validators.optional(_count(MAX_STAGES)))
     slots: int | None = None  # batches in flight; by default enough to keep every part busy
     profile: bool = False
     family: str | None = None  # of kernels; by default the device's fastest
     choices: Mapping[str, str] | None = None  # kernel variants; by default the tuned ones
+
+
+def default_batch(settings: ExecutionSettings) -> int:
+    """The batch that suits the device, for frames that arrive faster than one at a time."""
+    if OPENCL not in settings.backends:
+        return 1
+    from headrace.gpu.devices import select_device
+
+    device = select_device(settings.device)
+    if not device.is_gpu:
+        return _BATCH_ON_A_CPU
+    is_small = device.cl_device.global_mem_size < _LARGE_GPU_BYTES or device.cl_device.host_unified_memory
+    return _BATCH_ON_A_SMALL_GPU if is_small else _BATCH_ON_A_LARGE_GPU
 
 
 @attrs.define(eq=False)
@@ -160,7 +176,14 @@ class Blueprint:
 
     def subgraphs(self) -> list[Subgraph]:
         """Raises ModelError if a node has no backend."""
-        return cut(self.graph, require_placed(self.placements), self.settings.stages)
+        return cut(self.graph, require_placed(self.placements), self.settings.stages or self._best_stages())
+
+    def _best_stages(self) -> int:
+        if OPENCL not in self.settings.backends:
+            return 1
+        from headrace.gpu.devices import select_device
+
+        return _STAGES_ON_A_GPU if select_device(self.settings.device).is_gpu else 1
 
     def slots(self, subgraphs: Sequence[Subgraph]) -> int:
         return self.settings.slots or len(subgraphs) + 2  # one being filled and one being read

@@ -8,7 +8,8 @@ A kernel extends this with a block `element` that defines `value`, of type `resu
 const int first_line = get_group_id(0) * {{ lines_per_item }};
 for (int line = first_line; line < MINIMUM(first_line + {{ lines_per_item }}, {{ lines }}); line++) {
 {% else %}
-const int line = (uint)get_global_id(0) / {{ length // width }};
+const uint item = get_global_id(0);
+const int line = item / {{ length // width * weave }} * {{ weave }} + item % {{ weave }};
 if (line < {{ lines }}) {
 {% endif %}
 {% for each, place in zip(outer, coordinates("line", picked(result.shape, outer))) %}
@@ -18,7 +19,7 @@ if (line < {{ lines }}) {
     for (int i{{ axis }} = 0; i{{ axis }} < {{ length }}; i{{ axis }} += {{ width }}) {
 {% else %}
     {
-        const int i{{ axis }} = (uint)get_global_id(0) % {{ length // width }} * {{ width }};
+        const int i{{ axis }} = item / {{ weave }} % {{ length // width }} * {{ width }};
 {% endif %}
 {% block element %}
         const {{ result.type(width) }} value = 0;

@@ -13,7 +13,7 @@ from headrace.gpu.views import View, replaced, round_up
 from headrace.graph.ops.window import Window
 
 NO_WINDOW = Window((), (), (), (), ())
-_MASK_BITS = 31  # kernels keep a bit for each place of the window along each padded axis
+_MASK_BITS = 30  # kernels keep a bit for each place of the window along each padded axis
 _SHALLOW = 8  # with fewer channels, each place of the window is too little work by itself
 
 

@@ -7,7 +7,7 @@ for (int top = first_row; top < MINIMUM(first_row + {{ rows * sweep }}, {{ gemm.
     int starts[{{ rows }}];
     uint masks[{{ rows }}];
     #pragma unroll
-    for (int r = 0; r < {{ rows }}; r++) {{ gather.find_row("top + r", "starts[r]", "masks[r]") }}
+    for (int r = 0; r < {{ rows }}; r++) {{ gather.find_row("top + r", "starts[r]", "masks[r]", 1) }}
 {% for r in range(rows) %}
     {{ vector }} {% for v in range(vectors) %}sum{{ r }}_{{ v }} = 0{{ ", " if not loop.last }}{% endfor %};
 {% endfor %}

@@ -13,12 +13,12 @@ along each padded axis, set if that place is inside x. A place is read if the ro
 const int group = {{ group }}, first_row = {{ row }} * {{ rows }}, panel = {{ column }};
 {% endmacro %}
 
-{# Sets `start` and `mask`. A row past the end repeats the last one. #}
-{% macro find_row(row, start, mask) %}
+{# Sets `start` and `mask`. A row past the end has the start of the last one, and lacks bit 30. #}
+{% macro find_row(row, start, mask, rows) %}
 {
     const int row = MINIMUM({{ row }}, {{ gemm.rows - 1 }});
     {{ start }} = {{ x.at({gemm.group_axes: "group", gemm.row_axes: "row"}) }};
-    {{ mask }} = 0;
+    {{ mask }} = {{ "%s < %d ? 1u << 30 : 0u" % (row, gemm.rows) if gemm.rows % rows else "1u << 30" }};
 {% for edge in gemm.edges %}
 {% set position = coordinates("row", picked(x.shape, gemm.row_axes))[edge.position_axis] %}
 {% set first_bit = gemm.edges[:loop.index0] | sum("taps") %}
@@ -34,7 +34,7 @@ const int group = {{ group }}, first_row = {{ row }} * {{ rows }}, panel = {{ co
 {# Defines `offset` and `needs` for a place along the inner axes. No row has what one past the end needs. #}
 {% macro find_place(place, may_be_past_end) %}
 const int offset = {{ x.at({gemm.inner_axes: place}) }};
-const uint needs = {{ "(%s >= %d ? 1u << 31 : 0u)" % (place, gemm.inner) if may_be_past_end else "0u" }}
+const uint needs = {{ "(%s >= %d ? 1u << 31 : 1u << 30)" % (place, gemm.inner) if may_be_past_end else "1u << 30" }}
 {% for edge in gemm.edges %}
 {% set tap = coordinates(place, picked(x.shape, gemm.inner_axes))[edge.tap_axis] %}
     | 1u << ({{ gemm.edges[:loop.index0] | sum("taps") }} + {{ tap }})

@@ -45,7 +45,7 @@ uint masks[{{ x_loads }}];
 #pragma unroll
 for (int i = 0; i < {{ x_loads }}; i++) {
     const int loaded = first_row + (item + i * {{ group_size }}) / {{ chunks }} % {{ tile.rows }};
-    {{ gather.find_row("loaded", "starts[i]", "masks[i]") }}
+    {{ gather.find_row("loaded", "starts[i]", "masks[i]", tile.rows) }}
 }
 {{ vector }} next_x[{{ x_loads }}], next_weights[{{ weight_loads }}];
 {% for r in range(tile.own_rows) %}

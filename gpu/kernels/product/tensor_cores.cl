@@ -52,7 +52,7 @@ uint masks[{{ x_loads }}];
 #pragma unroll
 for (int i = 0; i < {{ x_loads }}; i++) {
     const int loaded = first_row + line + i * {{ lines }};
-    {{ gather.find_row("loaded", "starts[i]", "masks[i]") }}
+    {{ gather.find_row("loaded", "starts[i]", "masks[i]", tile.rows) }}
 }
 #pragma unroll
 for (int i = 0; i < {{ weight_loads }}; i++) {

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+
+.PHONY: demo test test-all conformance lint
+
+demo: .venv/with-demo
+	$(BIN)/headrace demo
+	$(BIN)/headrace demo --track
+
+test: .venv/with-test
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/with-test
+	$(PYTEST)
+
+conformance: .venv/with-test
+	$(BIN)/python -m tests.conformance
+
+lint: .venv/with-test .venv/with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Installs one extra, and a CPU driver if the machine has no OpenCL driver of its own.
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/headrace devices >/dev/null 2>&1 || $(BIN)/python -m pip install --quiet --editable ".[cpu]"
+	touch $@
