@@ -76,7 +76,9 @@ def _image(result: Result) -> Image.Image:
 
 def _colour(detection: Detection) -> Colour:
     """A track keeps its colour. Other boxes take their class's."""
-    return _PALETTE[(detection.class_id if detection.track_id is None else detection.track_id) % len(_PALETTE)]
+    return _PALETTE[
+        (detection.class_id if detection.track_id is None else detection.track_id) % len(_PALETTE)
+    ]
 
 
 def _scored(found: Classification) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -128,8 +129,12 @@ class _Video:
                 self._container.mux(packet)
 
     def close(self) -> None:
-        with self._errors(), self._container:
-            self._container.mux(self._track.encode())
+        try:
+            with self._errors(), self._container:
+                self._container.mux(self._track.encode())
+        finally:
+            with contextlib.suppress(OSError):
+                _drop_partial_fragment(self.path)
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -140,3 +145,18 @@ class _Video:
                 f"Cannot write {self.path}: {error.strerror}. What it holds so far still plays. "
                 "Make room, or choose another folder."
             ) from None
+
+
+def _drop_partial_fragment(path: Path) -> None:
+    """A full disk leaves half a fragment, which some players take for damage."""
+    with path.open("r+b") as file:
+        length, start, whole = path.stat().st_size, 0, 0
+        while len(header := file.read(8)) == 8:
+            size, kind = struct.unpack(">I4s", header)
+            if size < 8:  # one that needs 64 bits
+                return
+            start = file.seek(start + size)
+            if start <= length and kind != b"moof":
+                whole = start
+        if whole < length:
+            file.truncate(whole)

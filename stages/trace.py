@@ -29,7 +29,9 @@ class Trace:
                 raise UsageError(f"The trace would overwrite {path}, which is no trace. Choose another file.")
             self._file = self._path.open("wb", buffering=0)
         except OSError as error:
-            raise UsageError(f"Cannot write the trace {path}: {error.strerror}. Choose another file.") from None
+            raise UsageError(
+                f"Cannot write the trace {path}: {error.strerror}. Choose another file."
+            ) from None
         self._zero = time.perf_counter()
         self._tracks: dict[object, int] = {}
         self._device_zeros: dict[object, int] = {}

@@ -18,7 +18,7 @@ from headrace.stages.overrides import Overrides
 from headrace.stages.presets import advice, find_preset, make_head
 from headrace.stages.transform import Align, Fit, Size
 
-_TRIAL_SIZE = (640, 640)  # lets a model with open sizes be read far enough to see its metadata
+TRIAL_SIZE = (640, 640)  # lets a model with open sizes be read far enough to see its metadata
 
 
 def load(
@@ -66,8 +66,8 @@ def load(
     given = None if labels is None else read_labels(labels)
     first_size = overrides.size or (None if preset is None else find_preset(preset, {}).size)
     name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
-    reader = _Reader(_fetched(source, overrides.size), _output_names(outputs))
-    network = reader.read(first_size or _TRIAL_SIZE)
+    reader = NetworkReader(fetched(source, overrides.size), _output_names(outputs))
+    network = reader.read(first_size or TRIAL_SIZE)
 
     user_reads = head is not None or outputs is not None
     preset = preset or stated_preset(network.metadata) or ("raw" if user_reads else None)
@@ -84,7 +84,7 @@ def load(
             raise UsageError(
                 f"{reader.open_input} leaves its size open. Give size=(width, height), or --size."
             )
-        if final_size != (first_size or _TRIAL_SIZE):
+        if final_size != (first_size or TRIAL_SIZE):
             network = reader.read(final_size)
 
     feed = overrides.feed(chosen, network)
@@ -102,7 +102,7 @@ def load(
     return with_labels(stated_labels(network.metadata)) if given is None else given.settle(with_labels)
 
 
-def _fetched(source: ModelSource, size: Size | None) -> ModelSource:
+def fetched(source: ModelSource, size: Size | None) -> ModelSource:
     """A zoo name as its graph, and an hf:// address as its local copy. A file of the same name wins."""
     if not isinstance(source, str):
         return source
@@ -127,12 +127,13 @@ def _output_names(outputs: Sequence[str] | str | None) -> Sequence[str] | None:
         isinstance(names, Sequence) and names and all(isinstance(each, str) for each in names)
     ):
         raise UsageError(
-            f"outputs cannot be {outputs!r}. Give a list of tensor names; `headrace inspect` shows them."
+            f"outputs cannot be {outputs!r}. Give a list of tensor names; "
+            "`headrace inspect MODEL --tensors` shows them."
         )
     return names
 
 
-class _Reader:
+class NetworkReader:
     """Reads a model's network, filling in the sizes that its input leaves open."""
 
     def __init__(self, source: ModelSource, outputs: Sequence[str] | None) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.cli.files import fill, run
-from tests.models.networks import answering, blank
+from tests.cli.files import fill, run, write_frames
+from tests.models.networks import answering, blank, blob_frames
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -44,6 +44,25 @@ def test_frame_rate(folder):
         "batch 1: 30 frames, ",
         "batch 3: 30 frames, ",
     ]
+
+
+def test_zones_and_lines(folder):
+    write_frames(folder / "half.mp4", [frame[:128] for frame in blob_frames()])
+    assert printed(folder, "zones_and_lines.py", "blobs.onnx blobs.mp4 half.mp4") == [
+        "blobs: 2 in the zone, 1 crossed to the right, 1 to the left",
+        "half: 1 in the zone, 1 crossed to the right, 0 to the left",
+    ]
+
+
+def test_track_and_watch(folder):
+    lines = printed(folder, "track_and_watch.py", "blobs.onnx colours.onnx videos blobs.mp4")
+    assert sorted(line.split(": ")[1] for line in lines) == ["ball, red", "crate, blue"]
+    assert (folder / "videos" / "blobs.mp4").stat().st_size > 1000
+
+
+def test_every_example_is_run_by_some_test():
+    tests = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("*.py"))
+    assert [path.name for path in EXAMPLES.iterdir() if path.stem not in tests + "__pycache__"] == []
 
 
 def test_yunet_head(folder):

@@ -75,3 +75,38 @@ def blank(width, height, colour=(0, 0, 0)):
 
 def found(result):
     return [(each.label, round(each.score, 4), each.box) for each in result.detections]
+
+
+def blob_detector():
+    """A real detector for 64x64 inputs: a box of 12x12 at the centre of all that is red, and of all blue."""
+    y, x = np.mgrid[:64, :64].reshape(2, -1) + 0.5
+    nodes = [
+        helper.make_node("Reshape", ["images", "flat"], ["planes"]),
+        helper.make_node("MatMul", ["contrast", "planes"], ["excess"]),
+        helper.make_node("Clip", ["excess", "half", "more"], ["clipped"]),
+        helper.make_node("Sub", ["clipped", "half"], ["inside"]),
+        helper.make_node("MatMul", ["inside", "moments"], ["sums"]),
+        helper.make_node("ReduceSum", ["inside", "last"], ["area"]),
+        helper.make_node("Add", ["area", "half"], ["divisor"]),
+        helper.make_node("Div", ["sums", "divisor"], ["means"]),
+        helper.make_node("Add", ["means", "offsets"], ["rows"]),
+    ]
+    constants = {
+        "contrast": np.float32([[2, 0, -2], [-2, 0, 2]]),
+        "half": np.float32(0.5),
+        "more": np.float32(1.5),
+        "moments": np.float32(np.stack([x, y, x, y, np.ones_like(x), np.zeros_like(x)], 1)),
+        "offsets": np.float32([[[-6, -6, 6, 6, 0, 0], [-6, -6, 6, 6, 0, 1]]]),
+        "flat": [1, 3, -1],
+        "last": [-1],
+    }
+    metadata = {**ULTRALYTICS, "names": "{0: 'ball', 1: 'crate'}"}
+    return onnx_model(nodes, [1, 3, 64, 64], ["rows"], constants, metadata)
+
+
+def blob_frames(count=20):
+    """Pictures of 256x256, in which a red square moves to the right and a blue one to the left."""
+    for x in np.linspace(20, 190, count).astype(int):
+        frame = blank(256, 256, (60, 60, 60))
+        frame[40:88, x : x + 48], frame[160:208, 208 - x : 256 - x] = (255, 0, 0), (0, 0, 255)
+        yield frame

@@ -1,4 +1,4 @@
-"""`headrace demo`: several real clips at once through a real classifier."""
+"""`headrace demo`: several real clips at once through a real classifier, or one through a detector."""
 
 import collections
 import importlib.util
@@ -12,9 +12,12 @@ import click
 import headrace
 from headrace.cli.options import announce_device, execution_options
 from headrace.cli.progress import progress_bar
-from headrace.errors import UsageError
+from headrace.errors import PipelineError, UsageError
 
 _MODEL = "resnet18"
+_DETECTOR, _DETECTOR_SIZE = "detr-resnet-50", (640, 272)  # the street clip's own size
+_TRACKING_FPS = 8.0
+_FOLDER = Path("headrace-demo")
 _CLIPS = ("bikes.mp4", "bigbuckbunny.mp4", "carphone_pristine.mp4")
 
 
@@ -28,12 +31,48 @@ def sample_clips() -> list[Path]:
 
 @click.command("demo")
 @click.option("--fps", metavar="N", type=float, help="Sample at most N frames for each second of video.")
+@click.option("--track", is_flag=True, help=f"Track objects instead, and write a video to ./{_FOLDER}.")
 @execution_options
-def command(fps: float | None, execution_settings: Mapping[str, Any]) -> None:
-    """Classify three sample clips at once with resnet18.
+def command(fps: float | None, track: bool, execution_settings: Mapping[str, Any]) -> None:
+    """Classify three sample clips at once with resnet18, or track objects with detr-resnet-50.
 
-    The first run downloads the model (47 MB) and compiles its kernels.
+    The first run downloads the model (47 MB, or 167 MB) and compiles its kernels.
     """
+    if track:
+        _track(_TRACKING_FPS if fps is None else fps, execution_settings)
+    else:
+        _classify(fps, execution_settings)
+
+
+def _track(fps: float, execution_settings: Mapping[str, Any]) -> None:
+    source = headrace.Source(sample_clips()[0], fps=fps)
+    announce_device(execution_settings)
+    model = headrace.load(_DETECTOR, size=_DETECTOR_SIZE)
+    labels: dict[int, str] = {}
+    busiest, most_tracks = None, -1
+    with (
+        headrace.VideoWriter(_FOLDER) as videos,
+        headrace.stream(model, source, track=True, images=True, **execution_settings) as results,
+        progress_bar(results.statistics),
+    ):
+        for result in results:
+            video = videos.write(result)
+            tracked = {each.track_id: each.label for each in result.detections if each.track_id is not None}
+            if new := [f"{label} #{id}" for id, label in tracked.items() if id not in labels]:
+                print(f"{result.time:4.1f} s  {', '.join(new)}", flush=True)
+            labels |= tracked
+            if len(tracked) > most_tracks:
+                busiest, most_tracks = result, len(tracked)
+    assert busiest is not None  # a clip without frames raises
+    picture = video.with_suffix(".jpg")
+    try:
+        picture.write_bytes(busiest.jpeg(annotate=True))
+    except OSError as error:
+        raise PipelineError(f"Cannot write {picture}: {error.strerror}. Make room, and try again.") from None
+    print(f"\n{len(labels)} tracks. Watch {video}, or look at {picture}")
+
+
+def _classify(fps: float | None, execution_settings: Mapping[str, Any]) -> None:
     sources = [headrace.Source(clip, fps=fps) for clip in sample_clips()]
     announce_device(execution_settings)
     model = headrace.load(_MODEL)

@@ -86,6 +86,43 @@ execution_options = _group(
 )
 
 
+# The second model of `run`, and the arguments of `headrace.Crops`.
+cascade_options = _group(
+    "cascade_settings",
+    {
+        "then": _option("MODEL", str, "Run this model on each box that the first one finds."),
+        "then_preset": _option("NAME", str, "Its preset."),
+        "then_labels": _option("FILE", str, "Its class names."),
+        "then_size": _option("WxH", _size, "Its input's size, if it leaves that open."),
+        "then_classes": _option("A,B", _words, "Give it only boxes of these classes."),
+        "then_margin": _option("SHARE", float, "Widen each box by this share of its size first."),
+        "then_min_size": _option("PIXELS", float, "Give it only boxes of at least this width and height."),
+        "then_refresh": _option("SECONDS", float, "With --track, reuse a track's answer for so long."),
+    },
+)
+
+# Settings of each `headrace.Source`.
+source_options = _group(
+    "source_settings",
+    {
+        "fps": _option("N", float, "Sample at most N frames for each second of video."),
+        "loop": {"is_flag": True, "default": None, "help": "Play files again and again."},
+        "hwaccel": _option("TYPE", str, "Decode on this hardware, such as cuda or vaapi."),
+    },
+)
+
+# The servers of `run`.
+watching_options = _group(
+    "watching_settings",
+    {
+        "preview": {"is_flag": True, "default": None, "help": "Serve a page with the annotated streams."},
+        "preview_port": _option("PORT", int, "Serve the page on this port.  [default: 8080]"),
+        "metrics_port": _option("PORT", int, "Serve Prometheus metrics on this port."),
+        "host": _option("ADDRESS", str, "Where both listen, without a password.  [default: 127.0.0.1]"),
+    },
+)
+
+
 def as_source(text: str) -> str | int:
     """A SOURCE argument. A bare number is a camera."""
     return int(text) if text.isascii() and text.isdecimal() and len(text) <= 3 else text

@@ -31,7 +31,7 @@ class LineOutput:
             ) from None
         self._status = os.fstat(self._descriptor)
         self._is_file = stat.S_ISREG(self._status.st_mode)
-        if clash := next((each for each in inputs if self._is_file and self._overwrites(each)), None):
+        if clash := next((each for each in inputs if self.is_written_to(each)), None):
             self.close()
             raise UsageError(
                 f"Writing to {self._name} would overwrite the input {clash}. Choose another output."
@@ -75,8 +75,10 @@ class LineOutput:
             if self._created and not self._started:
                 self._path.unlink(missing_ok=True)
 
-    def _overwrites(self, source: Path) -> bool:
+    def is_written_to(self, source: Path) -> bool:
         """By identity, so that links and other spellings of a path count."""
+        if not self._is_file:
+            return False
         try:
             if source.is_dir() and self._path is not None:  # a folder of pictures
                 is_picture = not self._created and self._path.suffix.lower() not in _RESULT_SUFFIXES

@@ -34,6 +34,7 @@ def log_to_standard_error() -> None:
     logger = logging.getLogger("headrace")
     logger.handlers = [_StandardError()]
     logger.setLevel(logging.INFO)
+    logging.getLogger("headrace.pipeline").setLevel(logging.WARNING)  # commands report failed streams
 
 
 def silence_standard_output() -> None:

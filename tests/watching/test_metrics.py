@@ -1,0 +1,49 @@
+import socket
+
+import httpx
+import pytest
+from prometheus_client import CollectorRegistry
+from prometheus_client.parser import text_string_to_metric_families
+
+import headrace
+from tests.models.networks import blob_frames
+from tests.watching.running import AWKWARD, get, pipeline_of
+
+
+def test_a_scrape_holds_the_statistics_and_names_stay_text():
+    sources = {AWKWARD: blob_frames(7), "b\udcff": headrace.Source("missing.mp4")}
+    pipeline = pipeline_of(sources, on_stream_end=lambda stream: None)
+    with headrace.Metrics(pipeline, port=0) as metrics:
+        assert "headrace_" not in get(metrics.url).text
+        with pipeline:
+            assert len(list(pipeline)) == 7
+            text, statistics = get(metrics.url).text, pipeline.statistics()
+    found = {
+        (sample.name.removeprefix("headrace_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert found["frames_received_total", AWKWARD] == found["frames_delivered_total", AWKWARD] == 7
+    assert found["latency_seconds_sum", AWKWARD] == statistics.streams[AWKWARD].latency_seconds > 0
+    assert found["frames_dropped_total", "stale", AWKWARD] == found["stream_up", "b\\udcff"] == 0
+    assert (found["streams", "finished"], found["streams", "failed"]) == (1, 1)
+    assert found["stage_frames_total", "head"] == 7
+    assert found["slots_free",] == statistics.slots
+    with pytest.raises(httpx.ConnectError):
+        get(metrics.url)
+
+
+def test_a_program_can_use_its_own_registry():
+    registry = CollectorRegistry()
+    with pipeline_of({"a": blob_frames(3)}) as pipeline:
+        registry.register(headrace.Metrics(pipeline))
+        list(pipeline)
+    assert registry.get_sample_value("headrace_frames_delivered_total", {"stream": "a"}) == 3
+
+
+@pytest.mark.parametrize("server", [headrace.Metrics, headrace.Preview])
+def test_a_port_in_use_is_named(server):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(headrace.UsageError, match=f"port {port}: .*in use. Choose another"):
+            server(pipeline_of([]), port=port).__enter__()
