@@ -12,7 +12,6 @@ from headrace.graph.ops.window import Window
 from headrace.graph.tensor import Tensor
 from headrace.graph.writer import MAX_ELEMENTS, GraphWriter
 
-MAX_WINDOW_STEP = 2**16
 MAX_TAPS = 2**20
 
 
@@ -39,9 +38,7 @@ def require_window(writer: GraphWriter, x: Tensor, window: Window) -> None:
 
 
 def require_reach(writer: GraphWriter, x: Tensor, window: Window) -> None:
-    """The limits that keep every place in a window, padding included, within a kernel's integers."""
-    step = max(window.strides + window.dilations + window.before + window.after, default=0)
-    require(writer, step <= MAX_WINDOW_STEP, f"strides, dilations and pads up to {MAX_WINDOW_STEP}", window)
+    """Padding lets a small file ask for a window that would run for hours, or fill the memory."""
     require(writer, math.prod(window.size) <= MAX_TAPS, f"a window of at most {MAX_TAPS} taps", window)
     padded = [*x.shape[:2], *map(sum, zip(x.shape[2:], window.before, window.after, strict=False))]
     require(writer, math.prod(padded) <= MAX_ELEMENTS, f"at most {MAX_ELEMENTS} padded elements", padded)

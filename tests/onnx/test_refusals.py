@@ -70,7 +70,7 @@ REFUSED = {
     "at most 8 axes": one_node("Reshape", IMAGE, fixed([1] * 8 + [32])),
     "at most 2147483647 elements": one_node("Expand", IMAGE, fixed([2**27, 1, 1, 1])),
     "a computed constant of at most": one_node("ConstantOfShape", fixed([2**30])),
-    "pads up to 65536": one_node("MaxPool", IMAGE, kernel_shape=[2**31, 1], auto_pad="SAME_UPPER"),
+    "padded elements": one_node("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[2**31] * 4, strides=[2**31] * 2),
     "at most 1048576 taps": one_node("MaxPool", IMAGE, kernel_shape=[9000, 9000], auto_pad="SAME_UPPER"),
     "too many to unroll": one_node("RNN", floats(RNG, 5000, 1, 1), *[weights(RNG, 1, 1, 1)] * 2),
 }
