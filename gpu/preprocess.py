@@ -1,5 +1,6 @@
 """Brings pictures to the device and turns them into a model's input, without waiting for the device."""
 
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ Row = tuple[NDArray[np.uint8], Sampling]
 Enqueued = tuple[cl.Event, list[Any]]  # the last command, and what must stay alive until it has finished
 
 _C_TYPES = {"float32": "float", "float16": "half", "uint8": "uchar", "int8": "char"}
+_IN_PLACE = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+_BYTES_WORTH_A_LAUNCH = 2**17  # a smaller picture is copied in less time than a launch of its own takes
 
 
 class Preprocessor:
@@ -69,7 +72,8 @@ class Preprocessor:
         """Start the work. The slot's earlier batch must have finished."""
         self._kernel.set_arg(2, self._destinations[slot])
         if not self._areas:
-            enqueued = self._in_place(rows)
+            are_small = all(data.size <= _BYTES_WORTH_A_LAUNCH for data, _ in rows)
+            enqueued = self._from_one_copy(rows) if are_small else self._in_place(rows)
         elif uploaded is None:
             enqueued = self._from_staging(self._areas[slot], rows)
         else:
@@ -78,13 +82,7 @@ class Preprocessor:
         return enqueued
 
     def _from_staging(self, area: StagingArea, rows: Sequence[Row]) -> Enqueued:
-        # Crops of one frame share its bytes. The table of rows travels in front of the pictures.
-        pictures = {id(data): data for data, _ in rows}
-        table_bytes = len(rows) * (4 + len(rows[0][1].packed))
-        offsets = block_offsets([table_bytes, *(data.size for data in pictures.values())])
-        blocks = {key: offset // BLOCK_BYTES for key, offset in zip(pictures, offsets[1:], strict=False)}
-        table = np.frombuffer(_table(rows, [blocks[id(data)] for data, _ in rows]), np.uint8)
-        buffer, upload = area.upload(self.queue, [table, *pictures.values()], offsets)
+        buffer, upload = area.upload(self.queue, *_pieces(rows))
         self._kernel.set_arg(0, buffer)
         self._kernel.set_arg(1, buffer)
         return self._launch(len(rows)), [upload]
@@ -97,6 +95,19 @@ class Preprocessor:
         self._kernel.set_arg(1, buffer)
         return self._launch(len(rows), [uploaded.event]), [upload, uploaded]
 
+    def _from_one_copy(self, rows: Sequence[Row]) -> Enqueued:
+        pieces, offsets = _pieces(rows)
+        gathered = bytearray(offsets[-1])  # NumPy would give up the GIL for each copy, which costs more
+        for offset, piece in zip(offsets, pieces, strict=False):
+            gathered[offset : offset + piece.size] = piece.data
+        buffer = cl.Buffer(
+            self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=gathered
+        )
+        self._kernel.set_arg(0, buffer)
+        self._kernel.set_arg(1, buffer)
+        self._kernel.set_arg(3, np.int32(0))
+        return self._launch(len(rows)), [buffer]
+
     def _in_place(self, rows: Sequence[Row]) -> Enqueued:
         flags = cl.mem_flags
         table = cl.Buffer(
@@ -104,18 +115,30 @@ class Preprocessor:
         )
         self._kernel.set_arg(1, table)
         views: dict[int, cl.Buffer] = {}
-        for index, (data, _) in enumerate(rows):
-            if id(data) not in views:
-                views[id(data)] = cl.Buffer(self._context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=data)
-            self._kernel.set_arg(0, views[id(data)])
-            self._kernel.set_arg(3, np.int32(index))
-            event = self._launch(1)
+        first = 0
+        for key, run in itertools.groupby([id(data) for data, _ in rows]):  # a frame's crops share a launch
+            if key not in views:
+                views[key] = cl.Buffer(self._context, _IN_PLACE, hostbuf=rows[first][0])
+            self._kernel.set_arg(0, views[key])
+            self._kernel.set_arg(3, struct.pack("=i", first))
+            event = self._launch(count := len(list(run)))
+            first += count
         return event, [table, *views.values()]
 
     def _launch(self, rows: int, after: list[cl.Event] | None = None) -> cl.Event:
         return cl.enqueue_nd_range_kernel(
             self.queue, self._kernel, (*self._grid, rows), self._group, None, after
         )
+
+
+def _pieces(rows: Sequence[Row]) -> tuple[list[NDArray[np.uint8]], list[int]]:
+    """The table of rows and then the pictures, with their `block_offsets`. A frame's crops share it."""
+    pictures = {id(data): data for data, _ in rows}
+    table_bytes = len(rows) * (4 + len(rows[0][1].packed))
+    offsets = block_offsets([table_bytes, *(data.size for data in pictures.values())])
+    blocks = {key: offset // BLOCK_BYTES for key, offset in zip(pictures, offsets[1:], strict=False)}
+    table = np.frombuffer(_table(rows, [blocks[id(data)] for data, _ in rows]), np.uint8)
+    return [table, *pictures.values()], offsets
 
 
 def _table(rows: Sequence[Row], blocks: Sequence[int]) -> bytes:

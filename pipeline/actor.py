@@ -79,7 +79,10 @@ class SupervisedActor:
     async def run(self, downstream: trio.MemorySendChannel[Batch]) -> None:
         async for batch in self._incoming:
             last_failure = await self._handle(batch)
-            await downstream.send(batch)
+            try:  # a turn of the event loop costs as much as a small batch
+                downstream.send_nowait(batch)
+            except trio.WouldBlock:
+                await downstream.send(batch)
             if last_failure is not None and self._failures_in_a_row >= FAILURES_BEFORE_RESTART:
                 await self._restart(last_failure)
             del batch, last_failure  # an idle pipeline holds no frames

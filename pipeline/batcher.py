@@ -9,9 +9,6 @@ import trio
 
 from headrace.pipeline.stream import Item, Stream
 
-# How long a frame may wait for its batch to fill. Launches cost the same for any batch, so this saves CPU.
-BATCH_WAIT = 0.005
-
 
 @attrs.define(eq=False)
 class Batch:
@@ -89,7 +86,7 @@ class Batcher:
                 continue
             missing = self.size - sum(min(len(stream.waiting), stream.room) for stream in streams)
             if streams and missing > 0 and any(map(_may_add_a_frame, self._open)):
-                deadline = min(stream.waiting[0].arrived for stream in streams) + BATCH_WAIT
+                deadline = min(each.waiting[0].arrived + each.policy.batch_wait for each in streams)
                 if trio.current_time() < deadline:
                     with trio.move_on_at(deadline):
                         await self._sleep(offers=missing)

@@ -13,6 +13,8 @@ from headrace.errors import SourceError
 from headrace.pipeline.statistics import DropReason, StreamState, StreamStatistics
 
 ENDED: tuple[StreamState, ...] = ("finished", "failed", "removed", "stopped")
+# How long a frame may wait for its batch to fill. Launches cost the same for any batch, so this saves CPU.
+BATCH_WAIT = 0.005
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +25,7 @@ class Policy:
     weight: float = 1.0
     max_in_flight: float = math.inf
     max_age: float = math.inf
+    batch_wait: float = BATCH_WAIT
     timeout: float = math.inf  # of silence, before the connection is given up
     retries: float = 0  # failed attempts in a row to put up with
     takes_turns: bool = False  # it will end by itself, so it can wait until fewer such streams are open

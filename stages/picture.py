@@ -1,5 +1,6 @@
 """A decoded picture, described well enough for one kernel to read any pixel format."""
 
+import functools
 from typing import Self
 
 import attrs
@@ -17,15 +18,15 @@ class Picture:
 
     data: NDArray[np.uint8]  # one-dimensional and contiguous
     layout: PictureLayout
-    # The long-lived, page-aligned shared memory that `data` is a slice of, starting at byte `offset`.
-    # It is one object for as long as the memory is mapped, so a device can pin it once.
-    mapping: NDArray[np.uint8] | None = attrs.field(default=None, repr=False)
-    offset: int = 0
 
     @classmethod
     def from_rgb(cls, rgb: NDArray[np.uint8]) -> Self:
         """Wrap an array of shape (height, width, 3), copying only if it is not contiguous."""
         height, width, _ = rgb.shape
-        red, green, blue = (Component(offset, width * 3, 3) for offset in range(3))
-        layout = PictureLayout(width, height, (red, green, blue), "rgb", full_range=True)
-        return cls(np.ascontiguousarray(rgb).reshape(-1), layout)
+        return cls(np.ascontiguousarray(rgb).reshape(-1), _rgb_layout(width, height))
+
+
+@functools.lru_cache(maxsize=256)
+def _rgb_layout(width: int, height: int) -> PictureLayout:
+    red, green, blue = (Component(offset, width * 3, 3) for offset in range(3))
+    return PictureLayout(width, height, (red, green, blue), "rgb", full_range=True)

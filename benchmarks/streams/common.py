@@ -9,9 +9,8 @@ import psutil
 
 import headrace
 from tests.live.rtsp import MEDIAMTX, NEEDS_MEDIAMTX, Server
-from tests.models.networks import echo
 from tests.streaming.watching import workers_of
-from tests.video.clips import smooth, write
+from tests.video.clips import echo, smooth, write
 
 FPS = 25
 

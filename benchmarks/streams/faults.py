@@ -1,4 +1,4 @@
-"""Eight RTSP cameras, of which one refuses, one is silent and one dies: python -m benchmarks.streams.faults"""
+"""Of eight RTSP cameras one refuses, one is silent and one dies: python -m benchmarks.streams.faults"""
 
 import argparse
 import socket

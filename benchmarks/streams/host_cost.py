@@ -1,4 +1,4 @@
-"""What a frame costs the main process, with a model that does nothing: python -m benchmarks.streams.host_cost"""
+"""What a frame costs the main process, with an empty model: python -m benchmarks.streams.host_cost"""
 
 import argparse
 import itertools

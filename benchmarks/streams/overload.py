@@ -66,9 +66,8 @@ def main():
         f"overload: {sum(each.received for each in streams) / sum(each.delivered for each in streams):.1f}x"
     )
     print(f"p99 age, last tenth over first: {worst_ages[-1] / worst_ages[0]:.3f}")
-    print(
-        f"largest share over smallest: {max(shares.values()) / min(shares[each.name] for each in streams):.3f}"
-    )
+    counts = [shares[each.name] for each in streams]
+    print(f"largest share over smallest: {max(counts) / min(counts):.3f}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from headrace.errors import SourceError
 from headrace.stages.decoding.link import Link
 from headrace.stages.decoding.messages import (
     DamagedPacket,
-    Decoded,
     Ended,
     Failed,
     Format,
@@ -90,7 +89,7 @@ class Emitter:
             self._format = form
             self.link.send(form)
         self._next_report = time.monotonic() + self._report_interval
-        return self.link.send(Decoded(lease, index, now, arrival))
+        return self.link.send((lease, index, now, arrival))
 
     def _report(self) -> None:
         """Show the watchdog that video is coming, while none of it is sent."""

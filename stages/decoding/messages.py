@@ -67,13 +67,9 @@ class Format(NamedTuple):
     file_name: str | None  # within a folder
 
 
-class Decoded(NamedTuple):
-    """Frames that no message names were skipped by sampling."""
-
-    lease: int
-    frame: int
-    time: float
-    timestamp: float
+# Lease, frame, time and timestamp. Frames that no message names were skipped by sampling.
+# It has no class of its own, which would cost more to unpickle than all the rest.
+Decoded = tuple[int, int, float, float]
 
 
 class Lost(NamedTuple):

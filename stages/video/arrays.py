@@ -22,6 +22,8 @@ from headrace.stages.layout import check_size
 from headrace.stages.picture import Picture
 from headrace.stages.video.source import Source
 
+_PAUSE = 0.001  # between looks at the mail, so that a quick source does not wake the pipeline for each frame
+
 
 class ArrayReader:
     def __init__(self, source: Source, host: Loop, shares: Callable[[Source], tuple[Allowance, int]]) -> None:
@@ -30,7 +32,7 @@ class ArrayReader:
         self._mail_came, self._leases_came = Signal(), Signal()
         self._lent = self._returned = 0  # each has one writer
         self._lease_limit = 1
-        self._is_stopped = False
+        self._is_stopped, self._is_live = False, source.is_live
         self._timeline = Timeline()
         self._index = 0
         self._previous: float | None = None
@@ -52,7 +54,9 @@ class ArrayReader:
 
     def take_back(self, leases: list[int]) -> None:
         self._returned += len(leases)
-        self._leases_came.notify()
+        # Waking a thread costs more than a frame does, so it is woken for several. A camera cannot wait.
+        if self._is_live or 2 * (self._lent - self._returned) <= self._lease_limit:
+            self._leases_came.notify()
 
     async def _pull_all(self, stream: Stream) -> None:
         target: Any = self._source.target
@@ -111,7 +115,7 @@ class ArrayReader:
                 raise
             trouble = f"Cannot read frame {self._index} of {self._source.label}: {error}."
             return self._post(lambda stream: stream.lose(trouble))
-        if stamp is None and self._source.is_live:
+        if stamp is None and self._is_live:
             self._clock_zero = self._clock_zero or time.monotonic()
             stamp = time.monotonic() - self._clock_zero
         now = self._timeline.place(None if stamp is None else float(stamp), DEFAULT_STEP)
@@ -137,7 +141,7 @@ class ArrayReader:
         while True:
             await self._mail_came.wait_until(lambda: self._mail)
             self._deliver_mail(stream)
-            await trio.lowlevel.checkpoint()
+            await trio.sleep(_PAUSE)
 
     def _deliver_mail(self, stream: Stream) -> None:
         for _ in range(len(self._mail)):
@@ -145,7 +149,8 @@ class ArrayReader:
 
 
 def _checked(array: Any, stamp: Any) -> np.typing.NDArray[np.uint8]:
-    rgb = np.asarray(array) if hasattr(array, "__array_interface__") else None
+    is_array = isinstance(array, np.ndarray) or hasattr(array, "__array_interface__")  # the second is slow
+    rgb = np.asarray(array) if is_array else None
     if rgb is None or rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
         if isinstance(array, str | os.PathLike):
             raise SourceError("it gave a path, not a frame. To run several files, put their paths in a list")

@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import functools
 import socket
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 
 import trio
 
@@ -24,6 +26,7 @@ log = get_logger(__name__)
 
 _MOST_THREADS = 8
 _CLOSING_SECONDS = 5.0
+_LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
 
 
 class _Loan:
@@ -39,7 +42,7 @@ class _Loan:
     def lend(self, lease: int, form: messages.Format) -> Picture:
         self._holders += 1
         offset, memory = lease * self._block_bytes, self.slab.bytes
-        return Picture(memory[offset : offset + form.size], form.layout, memory, offset)
+        return Picture(memory[offset : offset + form.size], form.layout)
 
     def take_back(self, leases: list[int]) -> None:
         if self._connection is not None:
@@ -78,11 +81,12 @@ class DecodedReader:
         self._has_warned_of_software = False
         self._loan: _Loan | None = None
         self._format: messages.Format | None = None
+        self._label = source.label
 
     async def read(self, stream: Stream) -> None:
         source = self._source
         if self._is_recording is False:
-            self._begin_anew(stream, max(trio.current_time() - self._last_seen, DEFAULT_STEP))
+            self._begin_anew(stream, max(monotonic() - self._last_seen, DEFAULT_STEP))
         while True:
             step = await self._run_job(stream)
             if not self._is_recording and source.may_be_a_camera:
@@ -155,29 +159,28 @@ class DecodedReader:
                 self._workers.retire(worker, connection, patience, loan.end if loan else lambda: None)
 
     async def _listen(self, stream: Stream, raw: socket.socket, connection: trio.socket.SocketType) -> float:
-        received, label = bytearray(), stream.source
+        hear = functools.partial(self._hear, stream, raw, bytearray())
         while True:
-            # Half the system calls of `connection.recv`, which tries before it waits.
-            await trio.lowlevel.wait_readable(raw)
-            if not (data := raw.recv(2**16)):
-                raise EOFError
-            received += data
-            for message in messages.decode_whole(received):
-                match message:
-                    case messages.Decoded():
-                        self._offer(stream, message, label)
-                    case messages.Format():
-                        self._format = message
-                        if message.file_name is not None:
-                            label = str(Path(stream.source, message.file_name))
-                    case messages.NeedMemory():
-                        await self._lend_memory(message, raw, connection)
-                    case messages.Ended():
-                        return message.step
-                    case messages.Failed():
-                        raise (Disconnected if message.may_retry else SourceError)(message.reason)
-                    case _:
-                        self._take_note(stream, message)
+            match message := await self._workers.switchboard.listen(raw, hear):
+                case messages.NeedMemory():
+                    await self._lend_memory(message, raw, connection)
+                case messages.Ended():
+                    return message.step
+                case messages.Failed():
+                    raise (Disconnected if message.may_retry else SourceError)(message.reason)
+
+    def _hear(self, stream: Stream, raw: socket.socket, received: bytearray) -> _LastWord | None:
+        if not (data := raw.recv(2**16)):
+            raise EOFError
+        received += data
+        for message in messages.decode_whole(received):
+            if type(message) is tuple:
+                self._offer(stream, message)
+            elif isinstance(message, _LastWord):
+                return message
+            else:
+                self._take_note(stream, message)
+        return None
 
     async def _lend_memory(
         self, need: messages.NeedMemory, raw: socket.socket, connection: trio.socket.SocketType
@@ -187,20 +190,20 @@ class DecodedReader:
             outgrown.end()
         await send_descriptor(connection, self._loan.slab.descriptor)
 
-    def _offer(self, stream: Stream, message: messages.Decoded, label: str) -> None:
+    def _offer(self, stream: Stream, message: messages.Decoded) -> None:
         assert self._loan is not None and self._format is not None
         lease, frame, time, timestamp = message
         self._advance(stream, frame, Position(frame + 1, time))
         shot = self._loan.lend(lease, self._format), self._source.roi
         is_dated = stream.policy.live or not self._is_recording
         stream.offer(
-            Item(stream, shot, frame, time, timestamp if is_dated else None, label, self._loan, lease)
+            Item(stream, shot, frame, time, timestamp if is_dated else None, self._label, self._loan, lease)
         )
 
     def _advance(self, stream: Stream, skipped_up_to: int, position: Position) -> None:
         if skipped_up_to > self._position.frame:
             stream.skip(skipped_up_to - self._position.frame)
-        self._position, self._last_seen = position, trio.current_time()
+        self._position, self._last_seen = position, monotonic()
 
     def _take_note(self, stream: Stream, message: messages.Message) -> None:
         match message:
@@ -210,6 +213,10 @@ class DecodedReader:
                 if message.warning and not self._has_warned_of_software:
                     self._has_warned_of_software = True
                     log.warning("decoding in software", stream=stream.name, reason=message.warning)
+            case messages.Format():
+                self._format = message
+                if message.file_name is not None:
+                    self._label = str(Path(stream.source, message.file_name))
             case messages.Progress():
                 stream.signs_of_life += 1
                 if message.position.frame >= self._position.frame and message.position != self._position:

@@ -13,6 +13,7 @@ import trio
 
 from headrace.log import get_logger
 from headrace.stages.video.memory import Slabs
+from headrace.stages.video.switchboard import Switchboard
 
 log = get_logger(__name__)
 
@@ -86,7 +87,8 @@ class Workers:
         self._nursery = nursery
         self._workers: list[Worker] = []
         self.size = usable_cores()
-        self.slabs = Slabs()
+        self.slabs, self.switchboard = Slabs(), Switchboard()
+        nursery.start_soon(self.switchboard.run)
 
     def start_early(self, streams: int) -> None:
         """Let workers load while the model compiles."""
@@ -151,10 +153,12 @@ class Workers:
 
 @contextlib.asynccontextmanager
 async def open_workers() -> AsyncIterator[Workers]:
-    async with trio.open_nursery() as nursery:
-        workers = Workers(nursery)
-        try:
-            yield workers
-        finally:
-            nursery.cancel_scope.cancel()
-    workers.slabs.close()
+    with contextlib.ExitStack() as afterwards:
+        async with trio.open_nursery() as nursery:
+            workers = Workers(nursery)
+            afterwards.callback(workers.slabs.close)
+            afterwards.callback(workers.switchboard.close)
+            try:
+                yield workers
+            finally:
+                nursery.cancel_scope.cancel()

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from headrace.errors import UsageError
-from headrace.pipeline.batcher import BATCH_WAIT
+from headrace.pipeline.stream import BATCH_WAIT
 from headrace.pipeline.supervisor import MAX_OPEN_STREAMS
 from tests.pipeline.rig import LIVE, LOSSLESS, Camera, Device, is_rising, open_rig, simulated
 

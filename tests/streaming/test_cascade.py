@@ -8,9 +8,9 @@ import pytest
 
 import headrace
 from headrace import Crops, Detection, Source, Stage, Tracker
-from tests.models.networks import REFERENCE, colour_classifier, echo, everywhere
+from tests.models.networks import REFERENCE, colour_classifier, everywhere
 from tests.streaming.scenes import COLOURS, SIDE, scene, square_finder
-from tests.video.clips import Run, mirror, number_reader
+from tests.video.clips import Run, echo, mirror, number_reader
 
 
 class Boxes(Stage):

@@ -5,9 +5,10 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from onnx import helper
 
 import headrace
-from tests.models.networks import REFERENCE, echo
+from tests.models.networks import REFERENCE, onnx_model
 
 SIZE = (64, 48)
 _BITS = 8
@@ -30,6 +31,11 @@ def smooth(size=SIZE):
     """Gradients that look different after any turn or flip."""
     y, x = np.mgrid[0 : 1 : size[1] * 1j, 0 : 1 : size[0] * 1j]
     return np.stack([150 + 50 * x, 60 + 40 * y, 110 - 20 * x - 25 * y], axis=-1).astype(np.uint8)
+
+
+def echo(shape):
+    """Its output `seen` is its input. An Identity would fold away, and leave a device nothing to do."""
+    return onnx_model([helper.make_node("Relu", ["images"], ["seen"])], shape, ["seen"])
 
 
 def _read_number(outputs, context):

@@ -18,7 +18,7 @@ from headrace.pipeline.actor import first_of
 from headrace.pipeline.batcher import Batcher
 from headrace.pipeline.loops import Lane, Loop, Signal, TrioLoop, settle
 from headrace.pipeline.readers import Reader
-from headrace.pipeline.stream import Item, Policy
+from headrace.pipeline.stream import BATCH_WAIT, Item, Policy
 from headrace.pipeline.supervisor import Supervisor
 from headrace.stages.decoding.messages import Allowance
 from headrace.stages.picture import Picture
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from headrace.streaming.assembly import Assembly
 
 _RETRIES_OF_A_RECORDING = 3
+_BATCH_WAIT_OF_A_FILE = 0.025  # nobody waits for one of its frames in particular
 
 Tap = Callable[[Result, Picture], None]
 
@@ -99,6 +100,7 @@ class Core:
             weight=source.weight,
             max_in_flight=1 if self.assembly.has_state else in_flight,
             max_age=source.max_age if source.is_live else math.inf,
+            batch_wait=_BATCH_WAIT_OF_A_FILE if source.kind == "file" and not source.is_live else BATCH_WAIT,
             timeout=math.inf if source.kind == "iterable" else source.timeout,
             retries=default_retries if source.retries is None else source.retries,
             takes_turns=takes_turns(source),
