@@ -53,13 +53,10 @@ def table(result, title):
     return {row[0]: row[1:] for row in rows}
 
 
-def one_convolution(size=32):
+def one_convolution():
     m = Model()
     m.output("Conv", m.input((1, 16, 32, 32)), m.sample((64, 16, 1, 1)))
-    proto = m.proto()
-    for side in proto.graph.input[0].type.tensor_type.shape.dim[2:]:
-        side.dim_value = size
-    return proto
+    return m.proto()
 
 
 def with_an_unknown_op():
@@ -103,7 +100,11 @@ def test_a_model_that_cannot_run_is_still_shown(inspect):
 
 
 def test_a_model_too_large_for_the_device_is_shown_and_refused(inspect):
-    result = inspect(one_convolution(4096), "--batch", "1024", status=2)
+    m = Model()
+    x = m.input((1024, 1024))
+    for _ in range(100):  # each output takes 4 GiB in each slot
+        m.output("Add", x, m.sample(1))
+    result = inspect(m.proto(), "--batch", "1024", status=2)
     assert table(result, "Memory")["all"][0].endswith("TiB") and "smaller batch" in result.stderr
 
 

@@ -1,6 +1,5 @@
 """`headrace inspect`: where and how a model would run. Nothing is compiled or allocated."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,22 +9,13 @@ import click
 from headrace.cli import inspect_report as report
 from headrace.cli.inspect_drawing import draw
 from headrace.cli.options import execution_options, model_options
+from headrace.cli.reading import input_shape_option, read_graph
 from headrace.errors import UsageError
-from headrace.graph.graph import Graph
-from headrace.graph.importers import inner_tensors, read_model
-from headrace.loading import TRIAL_SIZE, NetworkReader, fetched, load
+from headrace.graph.importers import inner_tensors
+from headrace.loading import fetched
 from headrace.stages.execution import Blueprint, ExecutionSettings
-from headrace.stages.metadata import stated_size
 
 _DOT_SUFFIXES = (".dot", ".gv")
-
-
-def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, sizes = text.rpartition("=")
-    try:
-        return name, tuple(map(int, sizes.split(",")))
-    except ValueError:
-        raise ValueError(f"{text!r} is not an input's name and shape. Write images=1,3,640,640.") from None
 
 
 def _dot_file(text: str) -> Path:
@@ -36,14 +26,7 @@ def _dot_file(text: str) -> Path:
 
 @click.command("inspect")
 @click.argument("model")
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    metavar="NAME=N,N",
-    type=_input_shape,
-    multiple=True,
-    help="The whole shape of any input. Repeat it for several.",
-)
+@input_shape_option
 @click.option("--tensors", is_flag=True, help="List only the names that --outputs takes.")
 @click.option("--graphviz", metavar="FILE", type=_dot_file, help="Also write the graph to this .dot file.")
 @model_options
@@ -65,28 +48,8 @@ def command(
     if tensors:
         click.echo(report.table("Tensors", ("name", "op"), inner_tensors(fetched(model, None)).items()))
     else:
-        _show(Blueprint(_read(model, dict(input_shapes), model_settings), settings), graphviz, Path(model))
-
-
-def _read(model: str, input_shapes: Mapping[str, Sequence[int]], settings: Mapping[str, Any]) -> Graph:
-    """Unlike `load`, this needs neither a preset nor an input that is a picture."""
-    outputs, others = settings.get("outputs"), sorted(settings.keys() - {"outputs"})
-    if input_shapes:
-        if others:
-            option = others[0].replace("_", "-")
-            raise UsageError(f"--input-shape does not go with --{option}. For a picture, use --size.")
-        return read_model(fetched(model, None), input_shapes=input_shapes, outputs=outputs)
-    if others == ["size"]:
-        return load(model, "raw", **settings).graph
-    if others:
-        return load(model, **settings).head.graph
-    reader = NetworkReader(fetched(model, None), outputs)
-    graph = reader.read(TRIAL_SIZE)
-    if reader.open_input:
-        if stated := stated_size(graph.metadata):
-            return reader.read(stated)
-        print(f"{reader.open_input} leaves its size open. Choose another with --size.", file=sys.stderr)
-    return graph
+        graph = read_graph(model, dict(input_shapes), model_settings)
+        _show(Blueprint(graph, settings), graphviz, Path(model))
 
 
 def _show(blueprint: Blueprint, drawing: Path | None, model: Path) -> None:
