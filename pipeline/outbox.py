@@ -10,6 +10,7 @@ from headrace.pipeline.statistics import StreamEvent
 from headrace.pipeline.stream import Item, Stream
 
 EVENTS_KEPT = 1024
+LATENCIES_KEPT = 4096
 
 
 class Outbox:
@@ -19,12 +20,17 @@ class Outbox:
         self._capacity, self._wake_batcher = capacity, wake_batcher
         self._entries: deque[Item | Stream] = deque()
         self._lock = threading.Lock()
+        self._latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
         self._emptied = Signal()
         self.changed = Signal()
         self.streams_left = 0  # whose end has not been taken
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def recent_latencies(self) -> tuple[float, ...]:
+        with self._lock:
+            return tuple(self._latencies)
 
     def expect_stream(self) -> None:
         with self._lock:
@@ -48,6 +54,7 @@ class Outbox:
                 was_capped = entry.stream.room <= 0
                 entry.stream.delivered += 1
                 entry.stream.latency_seconds += entry.latency
+                self._latencies.append(entry.latency)
             else:
                 was_capped = False
                 self.streams_left -= 1

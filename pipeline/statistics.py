@@ -1,6 +1,6 @@
 """Frozen records of what a pipeline has done."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import attrs
@@ -51,6 +51,8 @@ class Statistics:
     slots: int
     free_slots: int
     unread_results: int
+    # Seconds from arrival until ready for the consumer, for the latest frames of all streams.
+    recent_latencies: Sequence[float] = attrs.field(default=(), repr=False)
 
 
 @attrs.frozen

@@ -130,6 +130,7 @@ class Supervisor:
             slots=self._batcher.slots,
             free_slots=len(self._batcher.free_slots),
             unread_results=len(self.outbox),
+            recent_latencies=self.outbox.recent_latencies(),
         )
 
     def _supervise(self, actor: Actor) -> SupervisedActor:

@@ -164,3 +164,12 @@ async def test_too_many_streams_and_names_in_use_are_refused():
             rig.add("7", Camera(), LIVE)
         with pytest.raises(UsageError, match="no stream named 'x'"):
             rig.supervisor.remove("x")
+
+
+@simulated
+async def test_latency_runs_from_arrival_until_a_frame_is_ready():
+    async with open_rig(Device(0.03), batch=1) as rig:
+        rig.add("a", Camera(10, fps=5))
+        await rig.consume(pause=0.1)
+    assert rig.supervisor.statistics().recent_latencies == pytest.approx([0.03] * 10)
+    assert rig.stream("a").latency_seconds == pytest.approx(0.3)

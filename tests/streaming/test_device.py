@@ -1,10 +1,13 @@
 """A pipeline on an OpenCL device: queues joined by events, and work that fails or never ends."""
 
+import contextlib
 import gc
 import itertools
 import threading
+import time
 
 import numpy as np
+import psutil
 import pyopencl as cl
 import pytest
 from onnx import helper
@@ -88,7 +91,7 @@ def test_work_that_fails_or_never_ends_is_one_error_that_names_its_stage(status,
     model, source = three_pools(), Source(clips["a"], loop=True)
     with (
         pytest.raises(headrace.DeviceError) as caught,
-        headrace.stream(model, source, device_timeout=1, **DEVICE) as pipeline,
+        headrace.stream(model, source, device_timeout=1, stages=1, **DEVICE) as pipeline,
     ):
         next(pipeline)
     (part,) = set(pipeline.statistics().stages) - {"preprocess", "collect", "head"}
@@ -111,3 +114,19 @@ def test_closing_does_not_wait_for_a_transfer_that_is_stuck(monkeypatch):
             assert "headrace completion" in {each.name for each in threading.enumerate()}
         finally:
             gate.open()
+
+
+def test_no_thread_of_an_idle_pipeline_ever_wakes():
+    def switches():
+        ours = [each for each in threading.enumerate() if each.name.startswith("headrace ")]
+        return {each.name: psutil.Process(each.native_id).num_ctx_switches() for each in ours}
+
+    def has_been_still():
+        with contextlib.suppress(psutil.NoSuchProcess):  # the source's thread was just ending
+            before = switches()
+            time.sleep(0.5)
+            return len(before) >= 4 and switches() == before
+
+    with headrace.stream(three_pools(), [numbered(0)] * 5, stages=3, **DEVICE) as pipeline:
+        assert len(list(pipeline)) == 5
+        wait_for(has_been_still)

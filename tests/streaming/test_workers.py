@@ -8,6 +8,7 @@ import psutil
 
 import headrace
 from headrace import Source
+from tests.live.rtsp import reserved_port, url_of
 from tests.models.networks import REFERENCE
 from tests.streaming.watching import leaving_nothing, wait_for, workers_of
 from tests.video.clips import counting, number_reader
@@ -93,3 +94,19 @@ def test_a_long_run_holds_no_more_than_a_short_one(clips):
         play(results, 120)
         wait_for(lambda: use()[0] <= descriptors + 2 and use()[1] <= threads)
         assert use()[2] < megabytes + 8
+
+
+def test_a_thousand_refused_connections_leave_nothing(monkeypatch):
+    monkeypatch.setattr("headrace.pipeline.readers.LONGEST_BACKOFF", 0.001)
+
+    def use_after(attempts):
+        wait_for(lambda: sum(each.reconnects for each in results.statistics().streams.values()) > attempts)
+        processes = [psutil.Process(), *workers_of()]
+        return sum(each.num_fds() for each in processes), sum(each.memory_info().rss for each in processes)
+
+    with (
+        reserved_port() as port,
+        headrace.stream(number_reader(), [url_of(port)] * 2, **REFERENCE) as results,
+    ):
+        (descriptors, memory), (later_descriptors, later_memory) = use_after(200), use_after(1200)
+    assert later_descriptors <= descriptors + 16 and later_memory < memory + 4 * 2**20

@@ -1,10 +1,13 @@
 """Video as people have it, against PyAV's own conversion."""
 
+from operator import methodcaller
+
 import av
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from tests.streaming.scenes import SIDE, scene, square_finder
 from tests.video.clips import Run, counting, mirror, number_reader, smooth, write
 
 EVEN, ODD = (320, 240), (321, 241)
@@ -216,6 +219,21 @@ def test_each_frame_keeps_its_own_size_through_changes(awkward):
     assert awkward.numbers("sizes") == list(range(9))
     sizes = [(result.width, result.height) for result in awkward.results["sizes"]]
     assert sizes == [size for size in SIZES for _ in range(3)]
+
+
+def test_boxes_use_each_frames_own_size_and_are_upright(tmp_path):
+    def enlarged(factor):
+        return scene([(40, 8, 1)]).repeat(factor, 0).repeat(factor, 1)
+
+    factors = [10, 5, 15]
+    parts = [write(tmp_path / f"{factor}.ts", [enlarged(factor)] * 3) for factor in factors]
+    sources = {"sizes": joined(tmp_path / "sizes.ts", *parts)}
+    for name, degrees in TURNS.items():
+        stored, turn = np.rot90(enlarged(4), -degrees // 90), methodcaller("set_display_rotation", degrees)
+        sources[name] = write(tmp_path / name, [stored], prepare=turn)
+    run, box = Run(square_finder(), sources, batch=8), np.array([40, 8, 40 + SIDE, 8 + SIDE])
+    for name, scales in {"sizes": np.repeat(factors, 3), **dict.fromkeys(TURNS, (4,))}.items():
+        assert [found.box for (found,) in run.field(name, "detections")] == [tuple(box * by) for by in scales]
 
 
 def test_variable_missing_and_backward_timestamps(awkward):

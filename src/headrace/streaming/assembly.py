@@ -13,7 +13,7 @@ from headrace.pipeline.stage_actor import StageActor
 from headrace.pipeline.supervisor import unique_name
 from headrace.stages.actors import Upload, model_actors
 from headrace.stages.cascade import Cascade
-from headrace.stages.execution import ExecutionSettings
+from headrace.stages.execution import ExecutionSettings, default_batch
 from headrace.stages.inference import Inference
 from headrace.stages.runs import DeviceWatch, ModelRun
 from headrace.stages.wiring import CheckedStep, CropsStep, ForkStep, ModelStep, model_steps
@@ -21,16 +21,13 @@ from headrace.stages.wiring import CheckedStep, CropsStep, ForkStep, ModelStep, 
 if TYPE_CHECKING:
     from headrace.gpu.staging import Uploader
 
-_BATCH_ON_A_CPU, _BATCH_ON_A_SMALL_GPU, _BATCH_ON_A_LARGE_GPU = 2, 8, 32
-_LARGE_GPU_BYTES = 7 * 2**30
-
 
 class Assembly:
     """Making one blocks while it compiles."""
 
     def __init__(self, steps: Sequence[CheckedStep], execution: Mapping[str, Any], batch: int | None) -> None:
         settings = ExecutionSettings(**execution, batch=1 if batch is None else batch)
-        usual = _default_batch(settings.backends, settings.device)
+        usual = default_batch(settings)
         self.batch = int(batch or usual)
         self._steps, self._inferences = steps, dict[ModelStep | CropsStep, Inference]()
         for step in model_steps(steps):
@@ -78,17 +75,3 @@ class Assembly:
             return [actor for step in steps for actor in actors_of(step)]
 
         return [*([Upload(self._uploader, watch)] if self._uploader else []), *chain_of(self._steps)]
-
-
-def _default_batch(backends: Sequence[str], spec: str | int | None) -> int:
-    if "opencl" not in backends:
-        return 1
-    from headrace.gpu.devices import select_device
-
-    device = select_device(spec)
-    if not device.is_gpu:
-        return _BATCH_ON_A_CPU
-    is_large = (
-        device.cl_device.global_mem_size >= _LARGE_GPU_BYTES and not device.cl_device.host_unified_memory
-    )
-    return _BATCH_ON_A_LARGE_GPU if is_large else _BATCH_ON_A_SMALL_GPU

@@ -38,7 +38,7 @@ class _Handle:
         device: str | int | None = None,
         precision: str = "auto",
         batch: int | None = None,
-        stages: int = 1,
+        stages: int | None = None,
         track: bool | Tracker | None = False,
         then: Chain | None = None,
         images: bool = False,
