@@ -19,6 +19,7 @@ from headrace.graph.ops.movement import Movement, Pad
 from headrace.graph.ops.pooling import Pool
 from headrace.graph.ops.products import Conv, MatMul
 from headrace.graph.ops.quantization import Dequantize, Quantize, parameters
+from headrace.graph.ops.reduction import Reduce
 from headrace.graph.ops.resample import Resample
 from headrace.graph.passes.quantized_values import MAX_WEIGHT_STEPS, Grid, bias_steps, weight_steps
 from headrace.graph.tensor import Array, Quantization, Tensor
@@ -81,6 +82,8 @@ class _Fuser:
                 self._written[node.outputs[0]] = self._quantize(node, op)
             case Conv() | MatMul() as op if operands := self._integer_operands(node):
                 self._multiply(node, op, *operands)
+            case Reduce("sum" | "mean") | Pool("sum") as op if sums := self._summed(node, op):
+                self._sums[node.outputs[0]] = sums
             case Elementwise(function) if sums := self._adjusted(node, function):
                 self._sums[node.outputs[0]] = sums
             case _ if moved := self._moved(node):
@@ -169,6 +172,20 @@ class _Fuser:
             return None
         integers = self.writer.map("add", sums.integers, self.writer.constant(steps))
         return _Sums(integers, sums.scale, sums.headroom - int(np.abs(steps).max(initial=0)), node)
+
+    def _summed(self, node: Node, op: Reduce | Pool) -> _Sums | None:
+        """The node's result as exact sums. In floats, terms that cancel would leave many steps of noise."""
+        x = self._stored.get(node.inputs[0])
+        if x is None:
+            return None
+        count = math.prod(op.window.size if isinstance(op, Pool) else (x.integers.shape[i] for i in op.axes))
+        if not 0 < count * x.grid.reach <= _MAX_SUM:
+            return None
+        wide = self.writer.cast(x.integers, np.int32)
+        steps = activations.linear(self.writer, wide, offset=-x.grid.zero_point)
+        integers = self.writer.apply(attrs.evolve(op, reduction="sum"), steps)
+        scale = np.array(x.grid.scale / (count if op.reduction == "mean" else 1), np.float32)
+        return _Sums(integers, scale, _MAX_SUM - count * x.grid.reach, node)
 
     def _moved(self, node: Node) -> _Stored | None:
         """The node's result on integers, if it only picks elements of inputs that share one grid."""

@@ -5,6 +5,7 @@ import pytest
 
 from headrace import Engine
 from headrace.errors import ModelError
+from headrace.graph.layers import pooling
 from headrace.graph.layers.quantization import dequantize, quantize
 from headrace.graph.ops.products import Conv, MatMul
 from headrace.graph.ops.window import Window
@@ -72,6 +73,23 @@ def test_sums_are_exact_beyond_what_floats_hold(backend, precision):
     engine = Engine(writer.finish({"y": y}), backends=[backend], precision=precision)
     outputs = engine.run({"x": np.full((2, depth), 255, np.uint8)})
     assert outputs["y"].tolist() == [[255, 0, -255, 255 * 127 * depth]] * 2
+
+
+@pytest.mark.parametrize("backend", ["reference", "opencl"])
+def test_a_mean_of_values_that_cancel_is_exact(backend):
+    """Calibration gives the mean of normalised features a tiny scale, which magnifies any rounding."""
+    writer, random = GraphWriter(), np.random.default_rng(0)
+    x = real_input(writer, (1, 9, 4, 6), np.int8, -35, 0.01787)
+    means = {
+        "mean": pooling.global_pool(writer, x, "mean"),
+        "pool": pooling.sum_pool(writer, x, Window.square(4)),
+    }
+    graph = writer.finish(
+        {name: quantize(writer, y, Quantization(1e-9), np.int8) for name, y in means.items()}
+    )
+    steps = random.integers(-90, 90, (1, 9, 2, 6))
+    outputs = Engine(graph, backends=[backend]).run({"x": np.concatenate([steps, -steps], 2) - 35})
+    assert not any(each.any() for each in outputs.values())
 
 
 def test_sums_that_could_overflow_are_made_in_floats():
