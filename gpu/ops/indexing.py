@@ -105,16 +105,18 @@ def _each_line(
     """Add a kernel with `team` work-items for each line of the first input. See each_line.cl."""
     first, target = next(iter(inputs.values())), lowering.target
     kept = tuple(axis for axis in first.order if axis != along)
-    lines = math.prod(first.shape[axis] for axis in kept)
+    lines_per_frame = math.prod(first.shape[axis] for axis in kept[1:])
+    groups_per_frame = ceil_div(lines_per_frame * team, target.largest_group)
     lowering.launch(
         template,
         inputs=inputs,
         outputs=outputs,
-        work_groups=lambda frames: ceil_div(frames * lines // target.batch * team, target.largest_group),
+        work_groups=lambda frames: frames * groups_per_frame,
         group_size=target.largest_group,
         kept=kept,
         along=along,
-        lines=lines,
+        lines_per_frame=lines_per_frame,
+        groups_per_frame=groups_per_frame,
         team=team,
         **values,
     )

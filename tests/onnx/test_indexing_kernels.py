@@ -92,6 +92,16 @@ def test_running_totals_of_short_and_long_lines(family):
     bench.check(family)
 
 
+@each_family
+def test_a_partial_batch_does_not_index_by_what_the_arena_held(family):
+    bench = Bench()
+    huge = bench.writer.apply(Accumulate("sum", 0), bench.fed(lambda: np.full((1, 9000), 2**30, np.int32)))
+    bench.add(TopK(0, 1), huge)  # its scratch and input are now free, and full of wild indices
+    bench.add(TopK(1, 20), bench.numbers((1, 80)))
+    bench.add(ScatterElements(0), bench.numbers((5,)), bench.indices((300,), 5), bench.numbers((300,)))
+    assert_matches_reference(bench.writer.finish(bench.outputs), bench.feeds[:1], family=family, batch=4)
+
+
 @pytest.mark.slow
 @each_family
 def test_every_dtype_and_awkward_length(family):
