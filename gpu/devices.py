@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from typing import Any
 
 import attrs
 import pyopencl as cl
@@ -55,7 +56,7 @@ class Device:
             return _context(self)
 
     def new_queue(self, profile: bool = False) -> cl.CommandQueue:
-        properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
         return cl.CommandQueue(self.context, self.cl_device, properties)
 
 

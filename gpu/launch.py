@@ -25,7 +25,7 @@ class Launch:
     work_groups: Callable[[int], int]  # for a number of frames
     group_size: int
     flops: int  # of its node, for one frame
-    choice: Choice | None
+    choices: tuple[Choice, ...]  # those made for its node so far
 
     @property
     def nbytes(self) -> int:

@@ -10,6 +10,7 @@ from headrace.errors import DeviceError
 from headrace.gpu.views import Order, View
 from headrace.graph.graph import Graph, Node
 from headrace.graph.ops.movement import Concat, Reshape, Transpose
+from headrace.graph.ops.products import Conv
 from headrace.graph.tensor import Shape, Tensor
 
 _MAX_ELEMENTS = 2**31 - 2**20  # kernels index with ints, and a tile may reach a little past the end
@@ -64,6 +65,13 @@ class Layout:
 
     def alias(self, tensor: Tensor, view: View) -> None:
         self._views[tensor] = view
+
+    def order_for_readers(self, tensor: Tensor) -> Order | None:
+        """Channels last, if a convolution reads it."""
+        readers = self._graph.consumers.get(tensor, ())
+        if any(isinstance(node.op, Conv) and node.inputs[0] is tensor for node in readers):
+            return (0, 1, *range(3, tensor.rank + 1), 2)
+        return None
 
     def place(self, tensor: Tensor, order: Order | None) -> View:
         """Where to write a tensor: inside a border or a concatenation if possible, or else new storage."""

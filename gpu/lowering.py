@@ -23,6 +23,7 @@ from headrace.graph.tensor import Array, Tensor
 Variant = TypeVar("Variant")
 
 _ELEMENTS_PER_CPU_ITEM = 8192  # enough to hide the cost of starting a work-group
+_SHORT_LINE = 32  # finding where such a line starts would cost more than its work
 _WOVEN_LINES = 8  # neighbouring work-items take this many lines, so that a transposed read fills its sectors
 _HELPERS = {
     "literal": operands.literal,
@@ -56,10 +57,10 @@ class Lowering:
         self.target, self.layout = target, layout
         self.launches: list[Launch] = []
         self._group: Group = ()
-        self._choice: Choice | None = None
+        self._choices: tuple[Choice, ...] = ()
 
     def start(self, group: Group) -> None:
-        self._group, self._choice = group, None
+        self._group, self._choices = group, ()
 
     def view(self, tensor: Tensor) -> View:
         return self.layout.view(tensor)
@@ -90,7 +91,7 @@ class Lowering:
         by_name = {str(variant): variant for variant in variants}
         tuned = self.target.choices.get(layer)
         chosen = tuned if tuned in by_name else str(variants[0])
-        self._choice = Choice(layer, tuple(by_name), chosen)
+        self._choices += (Choice(layer, tuple(by_name), chosen),)
         return by_name[chosen]
 
     def launch(
@@ -123,7 +124,7 @@ class Lowering:
         views = tuple(operand.view for operand in read + written)
         root = self._group[0]
         self.launches.append(
-            Launch(root.name, template, source, views, work_groups, group_size, root.flops, self._choice)
+            Launch(root.name, template, source, views, work_groups, group_size, root.flops, self._choices)
         )
 
     def each_element(
@@ -146,17 +147,22 @@ class Lowering:
             result = result.rearranged(lambda view: view.split(0, view.shape[0]))
             inputs = {name: view.split(0, view.shape[0]) for name, view in inputs.items()}
         *outer, axis = result.output.order
+        inner = [axis]
+        if self.target.is_cpu and len(outer) > 1 and result.shape[axis] < _SHORT_LINE:
+            inner.insert(0, outer.pop())
         length, width = result.shape[axis], 1
         if axis in vector_axes and result.is_vectorised:
             width = math.gcd(length, self.target.vector_width(result.output.dtype.itemsize))
-        lines = result.output.size // length // self.target.batch
+        lines = math.prod(picked(result.shape, outer)) // self.target.batch
         read = (*inputs.values(), *result.inputs)
         transposes = any(
             v.shape == result.shape and v.strides[axis] > 1 == v.strides[outer[-1]] for v in read
         )
         weave = _WOVEN_LINES if transposes and not self.target.is_cpu else 1
         if self.target.is_cpu:
-            lines_per_item = max(1, _ELEMENTS_PER_CPU_ITEM // (length * max(cost, 1)))
+            lines_per_item = max(
+                1, _ELEMENTS_PER_CPU_ITEM // (math.prod(picked(result.shape, inner)) * max(cost, 1))
+            )
             items_per_line, per_group = 1, lines_per_item
         else:
             lines_per_item, items_per_line, per_group = 0, length // width, self.target.largest_group
@@ -167,6 +173,7 @@ class Lowering:
             work_groups=lambda frames: ceil_div(round_up(frames * lines, weave) * items_per_line, per_group),
             group_size=self.target.largest_group,
             outer=outer,
+            inner=inner,
             axis=axis,
             width=width,
             lines_per_item=lines_per_item,

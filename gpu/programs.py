@@ -42,7 +42,7 @@ def build_program(device: Device, source: str) -> cl.Program:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")  # quantisation rounds quotients
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(device.context, source).build(options)
+            program: cl.Program = cl.Program(device.context, source).build(options)
             if HOPPER_ONLY in source:
                 ptx = program.binaries[0].replace(b".target sm_90", b".target sm_90a")
                 binary = ptx.replace(HOPPER_ONLY.encode(), b"")

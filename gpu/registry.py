@@ -36,10 +36,10 @@ def lowers(
     *,
     fuses: bool = False,
     refusal: Callable[[Node, OpType], str | None] = lambda node, op: None,
-) -> Callable[[Lower[OpType]], Lower[OpType]]:
+) -> Callable[[Lower[OpType]], Lower[Any]]:
     """Register a function. With `fuses`, it must store its one output through `Lowering.result`."""
 
-    def register(lower: Lower[OpType]) -> Lower[OpType]:
+    def register(lower: Lower[OpType]) -> Lower[Any]:
         _rules[op_type] = Rule(lower, fuses, refusal)
         return lower
 

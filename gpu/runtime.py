@@ -112,7 +112,7 @@ class DeviceStage:
         if not self._model.device.is_gpu or 0 in shape:
             return np.empty(shape, tensor.dtype)
         buffer = self._model.allocate(shape[0] * tensor.type.nbytes, cl.mem_flags.ALLOC_HOST_PTR)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         array: Array = cl.enqueue_map_buffer(self.queue, buffer, access, 0, shape, tensor.dtype)[0]
         return array
 
@@ -139,6 +139,6 @@ class DeviceStage:
         for tensor in (*self.plan.graph.inputs, *self.plan.graph.outputs.values()):
             buffers += [self._model.buffer(tensor, slot) for slot in range(self._model.plan.slots)]
         for buffer in buffers:
-            cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), 0, buffer.size)
+            cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
         self.launch(0, 1, None)
         self.queue.finish()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Literal, Self, cast
+from typing import Literal, Self
 
 import attrs
 
@@ -41,7 +41,7 @@ class Target:
                 f"Set {FAMILY_VARIABLE} to one of {', '.join(available)}, or unset it."
             )
         half = device.is_gpu if precision == "auto" else precision == "fp16"
-        return cls(device, cast(Family, family), batch, half)
+        return cls(device, family, batch, half)
 
     @property
     def is_cpu(self) -> bool:

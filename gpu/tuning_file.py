@@ -63,6 +63,6 @@ def add_choices(device: Device, choices: Mapping[str, str]) -> Path:
             draft.replace(path)
     except OSError as error:
         raise UsageError(
-            f"Cannot write {str(path)!r}: {error.strerror}. Set {FOLDER_VARIABLE} to a folder that you can write."
+            f"Cannot write {str(path)!r}: {error.strerror}. Set {FOLDER_VARIABLE} to another folder."
         ) from None
     return path

@@ -41,7 +41,7 @@ def place(graph: Graph, backends: Mapping[str, Callable[[Node], Support]]) -> di
 
 
 def _place(node: Node, backends: Mapping[str, Callable[[Node], Support]]) -> Placement:
-    refusals = {}
+    refusals: dict[str, str] = {}
     for name in backends if node.backend is None else [node.backend]:
         support = backends[name](node) if name in backends else Support("it is not among the backends")
         if support.refusal is None:

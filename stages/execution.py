@@ -41,8 +41,10 @@ def _backend_names(names: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def _count(limit: int) -> Callable[[Any, Any, Any], None]:
+def _count(limit: int, *, or_none: bool = False) -> Callable[[Any, Any, Any], None]:
     def check(_: object, field: "attrs.Attribute[int]", value: object) -> None:
+        if value is None and or_none:
+            return
         if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= limit:
             raise UsageError(f"{field.name} is {value!r}. Give a whole number from 1 to {limit}.")
 
@@ -60,7 +62,7 @@ class ExecutionSettings:
     device: str | int | None = None
     precision: str = attrs.field(default="auto", validator=_check_precision)
     batch: int = attrs.field(default=1, validator=_count(MAX_BATCH))
-    stages: int | None = attrs.field(default=1, validator=attrs.validators.optional(_count(MAX_STAGES)))
+    stages: int | None = attrs.field(default=1, validator=_count(MAX_STAGES, or_none=True))
     slots: int | None = None  # batches in flight; by default enough to keep every part busy
     profile: bool = False
     family: str | None = None  # of kernels; by default the device's fastest

@@ -20,7 +20,7 @@ class LayerTime:
 
     node: str
     kernels: Sequence[str]
-    choice: Choice | None
+    choices: Sequence[Choice]
     seconds: float
     flops: int
     nbytes: int
@@ -38,9 +38,9 @@ def time_layers(stopwatch: Stopwatch, seconds: float) -> list[LayerTime]:
     for node, group in itertools.groupby(timed, lambda pair: pair[0].node):
         own, times = zip(*group, strict=True)
         kernels = [launch.template.removesuffix(".cl").removeprefix("product/") for launch in own]
-        choice = next((launch.choice for launch in own if launch.choice), None)
+        choices = max((launch.choices for launch in own), key=len)
         flops, nbytes = own[0].flops * execution.batch, sum(launch.nbytes for launch in own)
-        layers.append(LayerTime(node, kernels, choice, sum(times), flops, nbytes))
+        layers.append(LayerTime(node, kernels, choices, sum(times), flops, nbytes))
     return layers
 
 
@@ -50,7 +50,7 @@ def sample_layers(execution: Execution, inputs: dict[str, Array]) -> dict[str, A
     samples = {}
     for part in _device_parts(execution):
         launches = part.stage.plan.launches
-        last = {launch.node: step for step, launch in enumerate(launches) if launch.choice}
+        last = {launch.node: step for step, launch in enumerate(launches) if launch.choices}
         for step, launch in enumerate(launches):
             part.stage.run_step(step)
             if last.get(launch.node) == step:

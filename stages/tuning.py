@@ -44,7 +44,7 @@ class Tuner:
         self.device = self._target.device
         self._expected = sample_layers(execution, self._inputs)
         launches = (launch for stage in execution.device_model.stages for launch in stage.plan.launches)
-        self._variants = {each.choice.layer: each.choice.variants for each in launches if each.choice}
+        self._variants = {each.layer: each.variants for launch in launches for each in launch.choices}
         self._seconds: dict[str, dict[str, float]] = collections.defaultdict(dict)
         self._default = Stopwatch(execution, self._inputs)
         self._record(self._default, set())
@@ -73,7 +73,8 @@ class Tuner:
         """The best choices, and the frames a second without and with them, measured in turns."""
         defaults = {layer: variants[0] for layer, variants in self._variants.items()}
         best = dict(defaults)
-        for layer, times in self._seconds.items():
+        for layer in defaults:
+            times = self._seconds[layer]
             fastest = min(times, key=times.__getitem__)
             if times[fastest] < _WORTH_A_CHANGE * times[defaults[layer]]:
                 best[layer] = fastest
@@ -115,10 +116,10 @@ class Tuner:
         return Stopwatch(execution, self._inputs), wrong
 
     def _record(self, stopwatch: Stopwatch, wrong: set[str]) -> None:
-        layers = [(each.choice, each) for each in time_layers(stopwatch, _SECONDS_TO_TIME) if each.choice]
         totals: dict[tuple[str, str], float] = collections.defaultdict(float)
-        for choice, layer in layers:
-            totals[choice.layer, choice.chosen] += np.inf if layer.node in wrong else layer.seconds
+        for layer in time_layers(stopwatch, _SECONDS_TO_TIME):
+            for choice in layer.choices:
+                totals[choice.layer, choice.chosen] += np.inf if layer.node in wrong else layer.seconds
         for (name, variant), seconds in totals.items():
             self._seconds[name].setdefault(variant, seconds)
 

@@ -3,7 +3,7 @@ A kernel extends this with a block `element` that defines `value`, of type `resu
 `width` elements along `axis` that start at `index`, which is the variables i0, i1 and so on.
 #}
 {% set length = result.shape[axis] %}
-{% set lines = prod(result.shape) // length %}
+{% set lines = prod(picked(result.shape, outer)) %}
 {% if target.is_cpu %}
 const int first_line = get_group_id(0) * {{ lines_per_item }};
 for (int line = first_line; line < MINIMUM(first_line + {{ lines_per_item }}, {{ lines }}); line++) {
@@ -16,6 +16,13 @@ if (line < {{ lines }}) {
     const int i{{ each }} = {{ place }};
 {% endfor %}
 {% if target.is_cpu %}
+{% for each in inner[:-1] %}
+    #pragma clang loop vectorize(disable)  // gathers and scatters would be slower
+    for (int i{{ each }} = 0; i{{ each }} < {{ result.shape[each] }}; i{{ each }}++)
+{% endfor %}
+{% if inner[:-1] and length // width <= 4 %}
+    #pragma unroll
+{% endif %}
     for (int i{{ axis }} = 0; i{{ axis }} < {{ length }}; i{{ axis }} += {{ width }}) {
 {% else %}
     {

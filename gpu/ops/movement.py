@@ -47,7 +47,8 @@ def _reshape(lowering: Lowering, node: Node, op: Reshape) -> None:
 @lowers(Concat)
 def _concat(lowering: Lowering, node: Node, op: Concat) -> None:
     largest = max(node.inputs, key=lambda tensor: (tensor.value is None, tensor.type.size))
-    y, start = lowering.output(node.outputs[0], lowering.view(largest).order), 0
+    order = lowering.layout.order_for_readers(node.outputs[0]) or lowering.view(largest).order
+    y, start = lowering.output(node.outputs[0], order), 0
     for tensor in node.inputs:
         lowering.copy(lowering.view(tensor), y.sliced(op.axis + 1, start, tensor.shape[op.axis]))
         start += tensor.shape[op.axis]

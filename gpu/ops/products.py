@@ -1,9 +1,11 @@
 """Convolution and matrix product: brings each into the form of `gpu.products`, and picks a kernel family."""
 
+import functools
+
 import numpy as np
 
 from headrace.gpu.lowering import Lowering
-from headrace.gpu.products import cpu, depthwise, portable, tensor_cores
+from headrace.gpu.products import cpu, depthwise, portable, tensor_cores, winograd
 from headrace.gpu.products.product import Product, fits_half
 from headrace.gpu.registry import lowers
 from headrace.gpu.views import Order, View
@@ -33,7 +35,18 @@ def _convolution(lowering: Lowering, node: Node, op: Conv) -> None:
     weights = _last(weights.split(1, op.groups), 3)
     weights = weights.broadcast((*x.shape[:2], *weights.shape[1:]))
     product = Product(by_group(_last(x, 2)), weights, result.rearranged(by_group), op.window, op.zero_point)
-    _multiply(lowering, product)
+    sides = (
+        [winograd.DIRECT]
+        if _uses_tensor_cores(lowering, product)
+        else winograd.tile_sides(product, op, lowering.target)
+    )
+    layer = f"winograd {lowering.target.family} {x.dtype} {x.shape} features={product.features}"
+    side = lowering.choose(layer, sides) if len(sides) > 1 else sides[0]
+    if side == winograd.DIRECT:
+        _multiply(lowering, product)
+    else:  # transformed values need the range and the digits of singles
+        multiply = cpu.multiply if lowering.target.is_cpu else portable.multiply
+        winograd.convolve(lowering, product, side, functools.partial(multiply, lowering))
 
 
 @lowers(MatMul, fuses=True)
@@ -51,14 +64,18 @@ def _matrix_product(lowering: Lowering, node: Node, op: MatMul) -> None:
 
 
 def _multiply(lowering: Lowering, product: Product) -> None:
-    target, dtype = lowering.target, product.result.dtype
-    in_halves = dtype == np.float16 or (target.half and dtype == np.float32)
-    if target.is_cpu:
+    if lowering.target.is_cpu:
         cpu.multiply(lowering, product)
-    elif target.has_ptx and in_halves and fits_half(product.weights):
+    elif _uses_tensor_cores(lowering, product):
         tensor_cores.multiply(lowering, product)
     else:
         portable.multiply(lowering, product)
+
+
+def _uses_tensor_cores(lowering: Lowering, product: Product) -> bool:
+    target, dtype = lowering.target, product.result.dtype
+    in_halves = dtype == np.float16 or (target.half and dtype == np.float32)
+    return target.has_ptx and in_halves and fits_half(product.weights)
 
 
 def _moved_last(rank: int, axis: int) -> Order:

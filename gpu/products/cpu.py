@@ -7,9 +7,11 @@ import numpy as np
 from headrace.gpu.lowering import Lowering
 from headrace.gpu.products.gemm import Gemm
 from headrace.gpu.products.product import Product
+from headrace.gpu.target import Target
 from headrace.gpu.views import ceil_div, round_up
 
-_PRODUCTS_PER_ITEM = 2**19  # enough to hide the cost of starting a work-group
+_CACHED_BYTES = 2**17  # of x, which the next panel of weights will read again
+_FEW_ROWS = 1024  # with fewer, waiting for weights to come from memory takes a real share of the time
 _ITEMS_PER_UNIT = 8  # enough to keep the cores evenly busy
 
 
@@ -26,12 +28,7 @@ def multiply(lowering: Lowering, product: Product) -> None:
     width = lowering.target.vector_width(4)
     tile = lowering.choose(gemm.describe("cpu"), _tiles(gemm, width)[: lowering.target.variants])
     columns = tile.vectors * width
-    sweep = min(
-        ceil_div(_PRODUCTS_PER_ITEM, tile.rows * columns * gemm.inner),
-        ceil_div(
-            gemm.tiles(tile.rows, columns), lowering.target.batch * lowering.target.units * _ITEMS_PER_UNIT
-        ),
-    )
+    sweep = _sweep(gemm, tile.rows, columns, lowering.target)
     inputs = {"x": gemm.x, "weights": gemm.panels(lowering, columns, gemm.sum_dtype)}
     if gemm.edges:
         inputs["outside"] = lowering.table(np.full(gemm.depth, gemm.zero_point, gemm.x.dtype))
@@ -45,7 +42,16 @@ def multiply(lowering: Lowering, product: Product) -> None:
         vectors=tile.vectors,
         width=width,
         sweep=sweep,
+        prefetches=inputs["weights"].storage.constant is not None and gemm.rows < _FEW_ROWS,
     )
+
+
+def _sweep(gemm: Gemm, rows: int, columns: int, target: Target) -> int:
+    """How many tiles a work-item takes: as many as can be, because each finds its weights in the cache."""
+    in_a_frame = ceil_div(gemm.rows // (1 if gemm.frames_are_groups else target.batch), rows)
+    evenly = ceil_div(gemm.tiles(rows, columns), target.batch * target.units * _ITEMS_PER_UNIT)
+    cached = ceil_div(_CACHED_BYTES, rows * gemm.depth * gemm.x.dtype.itemsize)
+    return ceil_div(in_a_frame, ceil_div(in_a_frame, min(evenly, cached)))
 
 
 def _tiles(gemm: Gemm, width: int) -> list[Tile]:

@@ -109,8 +109,8 @@ class Gemm:
         rows = "x".join(str(size) for size in picked(self.x.shape, self.row_axes) if size > 1) or "1"
         inner = "x".join(map(str, picked(self.x.shape, self.inner_axes)))
         return (
-            f"{kernel} {self.x.dtype} groups={self.groups} rows={rows} inner={inner} features={self.features} "
-            f"span={self.x.storage.nbytes} fused={len(self.result.inputs)}"
+            f"{kernel} {self.x.dtype} groups={self.groups} rows={rows} inner={inner} "
+            f"features={self.features} span={self.x.storage.nbytes} fused={len(self.result.inputs)}"
         )
 
     def tiles(self, rows: int, columns: int) -> int:

@@ -40,7 +40,7 @@ def multiply(lowering: Lowering, product: Product) -> None:
     tile = lowering.choose(whole.describe("portable"), _tiles(whole, target))
     gemm = whole.in_parts(tile.parts) if tile.parts > 1 else whole
     dtype = gemm.weights.dtype
-    if target.half and dtype == np.float32 and gemm.weights.storage.constant is not None:
+    if (gemm.x.dtype, dtype) == (np.float16, np.float32) and gemm.weights.storage.constant is not None:
         dtype = np.dtype(np.float16 if fits_half(gemm.weights) else np.float32)
     lowering.launch(
         "product/portable.cl",

@@ -104,7 +104,7 @@ def test_every_variant_gives_the_same_answer(rank, family):
     graph, settings = cases.graph(), {"family": family, "precision": "fp16" if "mma" in family else "fp32"}
     blueprint = Blueprint(graph, ExecutionSettings(batch=3, choices={}, **settings))
     (stage,) = blueprint.device_plan(blueprint.subgraphs()).stages
-    offered = [launch.choice for launch in stage.launches if launch.choice]
+    offered = [choice for launch in stage.launches for choice in launch.choices]
     choices = {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}
     assert len(choices) >= 3
     assert_matches_reference(graph, choices=choices, **settings)

@@ -20,8 +20,18 @@ for (int top = first_row; top < MINIMUM(first_row + {{ rows * sweep }}, {{ gemm.
 {% endfor %}
         global const {{ weights.stored_type }} *const line = weights
             + ({{ weights.at({gemm.group_axes: "group", (gemm.group_rank,): "panel", tuple(weights_axes): "place"}) }});
+{% if prefetches %}
+        // Between them, the tiles of a sweep fetch the next panel.
+        {% set pace = ceil_div(vectors * width, sweep) %}
+        global const {{ weights.stored_type }} *const coming =
+            line + {{ gemm.inner * vectors * width }} - place * {{ vectors * width }}
+            + ((top - first_row) / {{ rows }} * {{ gemm.inner }} + place) * {{ pace }};
+{% endif %}
         #pragma unroll 1
         for (long k = 0; k < {{ gemm.depth }}; k++) {
+{% for start in range(0, pace if prefetches else 0, 16) %}
+            PREFETCH(coming + k * {{ pace }} + {{ start }});
+{% endfor %}
 {% for v in range(vectors) %}
             const {{ vector }} weight{{ v }} = convert_{{ vector }}(
                 {{ weights.load_at("line + k * %d + %d" % (weights.strides[-1], v * width), width, gemm.group_rank + 1) }});

@@ -2,25 +2,14 @@
 x is [frames, batch, *spatial, channels], and the weights are [frames, *window, channels].
 A block is `pixels` neighbours along the last spatial axis, which share most of what they read.
 #}
+{% from "product/blocks.cl" import for_each_block with context %}
 {% set vector = result.type(width) %}
 {% set last = window.rank - 1 %}
 {% set sizes = result.shape[:-2] %}
 {% set length, channels = result.shape[-2:] %}
-{% set blocks = [ceil_div(length, pixels), channels // width] %}
 {% set outer = numbered("i", sizes | length) %}
-{% if target.is_cpu %}
-const int line = get_group_id(0);
-#pragma unroll 1
-for (int block = 0; block < {{ prod(blocks) }}; block++) {
-{% else %}
-const int line = (uint)get_global_id(0) / {{ prod(blocks) }}, block = (uint)get_global_id(0) % {{ prod(blocks) }};
-if (line < {{ prod(sizes) }}) {
-{% endif %}
-{% for place in coordinates("line", sizes) %}
-    const int {{ outer[loop.index0] }} = {{ place }};
-{% endfor %}
-    const int left = {{ coordinates("block", blocks)[0] }} * {{ pixels }};
-    const int channel = {{ coordinates("block", blocks)[1] }} * {{ width }};
+{{ for_each_block(sizes, ceil_div(length, pixels), channels) }}
+    const int left = block * {{ pixels }};
     {{ vector }} {% for p in range(pixels) %}sum{{ p }} = 0{{ ", " if not loop.last }}{% endfor %};
 {% for axis in range(last) %}
     #pragma unroll{{ "" if prod(window.size) <= 9 and not target.is_cpu else " 1" }}

@@ -33,7 +33,7 @@ class Layer:
         nanoseconds = max(layer.seconds * 1e9, 1)
         gigaflops, gigabytes = layer.flops / nanoseconds, layer.nbytes / nanoseconds
         share = max(gigaflops / ceilings.gigaflops, gigabytes / ceilings.gigabytes_per_second)
-        variant = layer.choice.chosen if layer.choice else None
+        variant = layer.choices[-1].chosen if layer.choices else None
         return cls(layer.node, layer.kernels, variant, nanoseconds / 1e3, gigaflops, gigabytes, share)
 
 
@@ -62,7 +62,7 @@ class Report:
         figure = Figure((10, 1.4 + 0.32 * len(self.runs)), dpi=120, layout="constrained")
         rates, latencies = figure.subplots(1, 2, sharey=True)
         labels = [
-            f"{f'{run.streams} streams' if run.streams else 'model only'}, batch {run.batch}, {run.stages} stages"
+            f"{run.streams} streams, " * bool(run.streams) + f"batch {run.batch}, {run.stages} stages"
             for run in self.runs
         ]
         rows, colours = range(len(labels)), ["tab:blue" if run.streams else "tab:gray" for run in self.runs]
@@ -70,7 +70,7 @@ class Report:
             rows, [run.frames_per_second for run in self.runs], color=colours, tick_label=labels
         )
         rates.bar_label(bars, [f" {run.frames_per_second:.0f} ({run.bottleneck})" for run in self.runs])
-        rates.set(xlabel="frames/s (bottleneck)", xmargin=0.35)
+        rates.set(xlabel="frames/s (bottleneck); grey is the model by itself", xmargin=0.35)
         rates.invert_yaxis()
         latencies.barh(rows, [run.latency_p99_ms for run in self.runs], color="moccasin", label="p99")
         latencies.barh(rows, [run.latency_p50_ms for run in self.runs], color="tab:orange", label="p50")

@@ -54,7 +54,7 @@ def command(
     sources: Sequence[str],
     streams: Sequence[int] | None,
     batches: Sequence[int] | None,
-    stage_counts: Sequence[int] | None,
+    stage_counts: Sequence[int | None] | None,
     seconds: float,
     kernels: bool,
     wants_capacity: bool,
