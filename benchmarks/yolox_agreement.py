@@ -11,6 +11,7 @@ import argparse
 import itertools
 import sys
 import time
+from pathlib import Path
 
 import av
 import cv2
@@ -73,11 +74,18 @@ def agreeing(frames, other_frames):
     return matched, total
 
 
+def both_ways(frames, other_frames):
+    return agreeing(frames, other_frames), agreeing(other_frames, frames)
+
+
+def shown(counts):
+    return " and ".join(f"{matched}/{total} ({matched / max(total, 1):.1%})" for matched, total in counts)
+
+
 def report(name, frames, other_frames, share):
-    counts = agreeing(frames, other_frames), agreeing(other_frames, frames)
+    counts = both_ways(frames, other_frames)
     passed = all(total > 0 and matched >= share * total for matched, total in counts)
-    shown = " and ".join(f"{matched}/{total} ({matched / max(total, 1):.1%})" for matched, total in counts)
-    print(f"  against {name}: {shown}: {'the same' if passed else 'DIFFERENT'}")
+    print(f"  against {name}: {shown(counts)}: {'the same' if passed else 'DIFFERENT'}")
     return passed
 
 
@@ -92,8 +100,11 @@ def main():
     parser.add_argument("--stages", type=int, nargs="+", default=[1])
     arguments = parser.parse_args()
 
-    session = onnxruntime.InferenceSession(arguments.model, providers=["CPUExecutionProvider"])
-    expected = [rows for clip in arguments.clips for rows in script_boxes(session, clip, arguments.frames)]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # its idle threads spin
+    session = onnxruntime.InferenceSession(arguments.model, options, providers=["CPUExecutionProvider"])
+    by_clip = [list(script_boxes(session, clip, arguments.frames)) for clip in arguments.clips]
+    expected = list(itertools.chain(*by_clip))
     model = headrace.load(arguments.model, "yolox", score=SCORE, iou=IOU)
     verdicts, firsts = [], {}
     for precision, batch, stages in itertools.product(arguments.precision, arguments.batch, arguments.stages):
@@ -104,6 +115,10 @@ def main():
             f"{settings}: {len(actual)} frames in {time.perf_counter() - started:.1f} s, compiling included"
         )
         verdicts.append(report("the script", actual, expected, 0.98))
+        rest = iter(actual)
+        for clip, frames in zip(arguments.clips, by_clip, strict=True):
+            own = list(itertools.islice(rest, len(frames)))
+            print(f"    {Path(clip).name}: {shown(both_ways(own, frames))}")
         first = firsts.setdefault(precision, actual)
         if first is not actual:
             verdicts.append(report("the first settings", actual, first, 1))

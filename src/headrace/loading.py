@@ -1,5 +1,6 @@
 """`load`: from a file, a name or a graph to a model that knows how to be fed and read."""
 
+import importlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -48,6 +49,8 @@ def load(
 
     This blocks while it downloads and parses. In an async program, call it in a thread or before the loop.
     """
+    # This takes 0.3 s. Left until the first pipeline opens, it would stall the program's event loop.
+    importlib.import_module("headrace.streaming")
     overrides = Overrides.checked(
         size=size,
         channels=channels,

@@ -27,8 +27,8 @@ def onnx_model(nodes, input_shape, outputs, constants=None, metadata=None, input
 
 
 def echo(shape, input_type=TensorProto.FLOAT, metadata=None):
-    """Its output `seen` is its input."""
-    nodes = [helper.make_node("Identity", ["images"], ["seen"])]
+    """Its output `seen` is its input. An Identity would fold away, and leave the device nothing to do."""
+    nodes = [helper.make_node("Max", ["images", "images"], ["seen"])]
     return onnx_model(nodes, shape, ["seen"], metadata=metadata, input_type=input_type)
 
 
@@ -77,7 +77,7 @@ def found(result):
     return [(each.label, round(each.score, 4), each.box) for each in result.detections]
 
 
-def blob_detector():
+def blob_detector(names=("ball", "crate")):
     """A real detector for 64x64 inputs: a box of 12x12 at the centre of all that is red, and of all blue."""
     y, x = np.mgrid[:64, :64].reshape(2, -1) + 0.5
     nodes = [
@@ -100,7 +100,7 @@ def blob_detector():
         "flat": [1, 3, -1],
         "last": [-1],
     }
-    metadata = {**ULTRALYTICS, "names": "{0: 'ball', 1: 'crate'}"}
+    metadata = {**ULTRALYTICS, "names": str(dict(enumerate(names)))}
     return onnx_model(nodes, [1, 3, 64, 64], ["rows"], constants, metadata)
 
 

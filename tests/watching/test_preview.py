@@ -18,7 +18,8 @@ OFFLINE = "--disable-background-networking --disable-component-update --disable-
 TILES = """return Object.fromEntries([...document.querySelectorAll("article")].map((tile) => [
   tile.querySelector(".name").textContent,
   Object.fromEntries([
-    ...["state", "rate", "latency", "dropped", "notice"].map((x) => [x, tile.querySelector(`.${x}`).textContent]),
+    ...["state", "rate", "latency", "dropped", "notice"]
+      .map((name) => [name, tile.querySelector(`.${name}`).textContent]),
     ["width", tile.querySelector("img").naturalWidth],
     ["picture", tile.querySelector("img").src],
   ]),

@@ -81,7 +81,7 @@ execution_options = _group(
         "device": _option("D", str, "An index or a name from `headrace devices`.  [default: the best]"),
         "precision": _option("P", str, "fp32, fp16, or auto: fp16 on a GPU.  [default: auto]"),
         "batch": _option("N", int, "The most frames to run at once."),
-        "stages": _option("N", int, "How many subgraphs to cut the model into.  [default: 1]"),
+        "stages": _option("N", int, "How many subgraphs to cut the model into.  [default: 1, or 2 on a GPU]"),
     },
 )
 

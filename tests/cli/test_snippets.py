@@ -1,0 +1,84 @@
+"""The README's and the manual's snippets run as printed, on small stand-ins for the files that they name."""
+
+import ast
+import functools
+import inspect
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import trio
+from PIL import Image
+
+import headrace
+from tests.cli.files import HEADRACE, fill, run
+from tests.models.networks import answering, blob_detector, blob_frames
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("cli", "models", "results", "tracking", "watching"))]
+SLOW_COMMANDS = ("demo", "tune")  # each has a test of its own
+
+
+def blocks(page, languages):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    found = re.findall(rf"^```(?:{languages})\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [re.sub(r"(?:rtsp|https?)://[^\s\"']+", "blobs.mp4", each) for each in found]
+
+
+def commands(page):
+    lines = "\n".join(blocks(page, "sh|bash|shell|console")).replace("\\\n", " ").splitlines()
+    found = [re.match(r"(?:\$ )?(?:\.venv/bin/)?headrace ([^|>#]+)", line) for line in lines]
+    return [each[1].strip() for each in found if each and not each[1].startswith(SLOW_COMMANDS)]
+
+
+def stand_in(path):
+    if path.suffix == ".mp4":
+        shutil.copy(path.with_name("blobs.mp4"), path)
+    elif path.suffix in (".jpg", ".png"):
+        Image.fromarray(next(blob_frames())).save(path)
+    elif path.suffix == ".txt":
+        path.write_text("\n".join(["person", "bicycle", "car", *map(str, range(3, 80))]))
+    elif path.name.startswith("yolox"):
+        cells = np.zeros((1, 84, 85))
+        cells[0, 20, 4:6] = 1
+        onnx.save(answering({"output": cells}), path)
+    elif path.name.startswith("resnet"):  # a file wins over the zoo's model of the same name
+        metadata = {"preset": "imagenet", "labels": "cat\ndog"}
+        onnx.save(answering({"global_pool": [[1, 0]]}, metadata=metadata), path)
+    else:
+        onnx.save(blob_detector(("person", "car")), path)
+
+
+def provide(folder, snippet):
+    fill(folder)
+    pattern = r"(?<![\w./-])(?:[\w-]+\.(?:onnx|mp4|jpg|png|txt)|resnet\d+|detr-resnet-50)\b"
+    for name in set(re.findall(pattern, snippet)) - {path.name for path in folder.iterdir()}:
+        stand_in(folder / name)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for server in (headrace.Preview, headrace.Metrics):  # their usual ports may be in use
+        monkeypatch.setattr(server, "__init__", functools.partialmethod(server.__init__, port=0))
+    provide(tmp_path, "\n".join(blocks(page, "python")))
+    names = {"__name__": "__main__"}
+    for snippet in blocks(page, "python"):
+        code = compile(snippet, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if code.co_flags & inspect.CO_COROUTINE:
+            trio.run(eval, code, names)
+        else:
+            exec(code, names)
+
+
+@pytest.mark.parametrize("command", sorted({command for page in PAGES for command in commands(page)}))
+def test_a_command_ends_well(command, tmp_path):
+    provide(tmp_path, command)
+    arguments = shlex.split(re.sub(r"--preview\b(?!-)", "--preview-port 0", command))
+    done = run(tmp_path, *HEADRACE, *arguments)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout or (tmp_path / arguments[arguments.index("-o") + 1]).read_text()
