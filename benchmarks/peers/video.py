@@ -1,0 +1,50 @@
+"""Rates from files to results: Headrace's, and that of the loop which a user would write instead."""
+
+import collections
+import itertools
+import queue
+import threading
+import time
+
+import av
+
+import headrace
+
+
+def headrace_rate(model, clip, streams, frames):
+    with headrace.stream(model, [headrace.Source(clip, loop=True)] * streams) as results:
+        return _rate((1 for _ in results), frames)
+
+
+def threaded_rate(clip, streams, frames, prepare, infer, batch):
+    """A thread for each stream decodes and calls `prepare`; `infer` gets batches of what that returns."""
+    ready, stop = queue.Queue(4 * batch), threading.Event()
+
+    def decode():
+        while True:
+            with av.open(str(clip)) as container:
+                container.streams.video[0].codec_context.thread_count = 1
+                for frame in container.decode(video=0):
+                    ready.put(prepare(frame))
+                    if stop.is_set():
+                        return
+
+    threads = [threading.Thread(target=decode) for _ in range(streams)]
+    for thread in threads:
+        thread.start()
+    try:
+        return _rate((len(infer([ready.get() for _ in range(batch)])) for _ in itertools.count()), frames)
+    finally:
+        stop.set()
+        while any(thread.is_alive() for thread in threads):
+            collections.deque((ready.get() for _ in range(ready.qsize())), maxlen=0)
+            time.sleep(0.01)
+
+
+def _rate(counts, frames):
+    """After a quarter as many frames again, to warm up."""
+    totals = itertools.accumulate(counts)
+    first = next(total for total in totals if total >= frames // 4)
+    started = time.perf_counter()
+    last = next(total for total in totals if total >= first + frames)
+    return (last - first) / (time.perf_counter() - started)
