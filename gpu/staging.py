@@ -77,7 +77,7 @@ class StagingArea:
         self._buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY, size)
         pinned = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, size)
         self._host: Bytes = cl.enqueue_map_buffer(
-            self._mapping_queue, pinned, cl.map_flags.WRITE, 0, (size,), np.uint8
+            self._mapping_queue, pinned, cl.map_flags.WRITE, 0, (size,), np.dtype(np.uint8)
         )[0]
 
 
