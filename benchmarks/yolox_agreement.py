@@ -31,9 +31,9 @@ def script_boxes(session, clip, limit):
     with av.open(clip) as container:
         for frame in itertools.islice(container.decode(video=0), limit):
             ratio = min(width / frame.width, height / frame.height)
-            small = cv2.resize(
-                frame.to_ndarray(format="bgr24"), (int(frame.width * ratio), int(frame.height * ratio))
-            )
+            # YOLOX's own demo truncates, which turns 432 * (416 / 768) = 234 into 233.
+            size = round(frame.width * ratio), round(frame.height * ratio)
+            small = cv2.resize(frame.to_ndarray(format="bgr24"), size)
             canvas = np.full((1, 3, height, width), 114, np.float32)
             canvas[0, :, : small.shape[0], : small.shape[1]] = small.transpose(2, 0, 1)
             rows = session.run(None, {tensor.name: canvas})[0][0]

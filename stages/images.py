@@ -24,7 +24,7 @@ def to_rgb(picture: Picture) -> Rgb:
         frame = av.VideoFrame(layout.width, layout.height, _FORMATS[shifts])
         frame.colorspace, frame.color_range = _MATRIX_TAGS[layout.colour_space], 1 + layout.full_range
         for samples, plane in zip(planes, frame.planes, strict=True):
-            rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
+            rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
             rows[:, : plane.width] = samples
         rgb = frame.reformat(format="rgb24", threads=1).to_ndarray()
     else:

@@ -114,7 +114,7 @@ class Segmentation:
             return np.clip(np.floor(position).astype(np.intp), -1, count) + 1
 
         rows, columns = self.class_ids.shape
-        return bordered.take(cells(height, y1, y2, rows), 0).take(cells(width, x1, x2, columns), 1)
+        return bordered[np.ix_(cells(height, y1, y2, rows), cells(width, x1, x2, columns))]
 
     def to_dict(self) -> dict[str, Any]:
         flat = self.class_ids.ravel()

@@ -1,5 +1,6 @@
 """`load`: from a file, a name or a graph to a model that knows how to be fed and read."""
 
+import functools
 import importlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -146,7 +147,7 @@ class NetworkReader:
 
     def read(self, size: Size) -> Graph:
         return read_model(
-            self._source, input_shapes=lambda *declared: self._shape(*declared, size), outputs=self._outputs
+            self._source, input_shapes=functools.partial(self._shape, size=size), outputs=self._outputs
         )
 
     def _shape(self, name: str, declared: tuple[int | None, ...], size: Size) -> list[int]:

@@ -44,6 +44,7 @@ Settings = Mapping[str, Any]
 @click.pass_context
 def command(
     context: click.Context,
+    /,
     model: str,
     sources: Sequence[str],
     output: str | None,
