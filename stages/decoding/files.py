@@ -63,4 +63,4 @@ def read_still(path: Path) -> Planes:
             frame = None
         if frame is None or frame.is_corrupt:
             raise SourceError(NO_FRAME)
-        return planes_of(frame)
+        return planes_of(frame, track.codec_context.name)

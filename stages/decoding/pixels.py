@@ -5,9 +5,11 @@ import itertools
 import math
 import re
 import struct
+from fractions import Fraction
 from typing import NamedTuple
 
 import av
+import av.filter
 
 from headrace.stages.layout import ColourSpace, Component, PictureLayout, check_size
 
@@ -47,9 +49,9 @@ class Planes(NamedTuple):
             block[offset : offset + len(plane)] = plane
 
 
-def planes_of(frame: av.VideoFrame) -> Planes:
+def planes_of(frame: av.VideoFrame, codec: str = "") -> Planes:
     check_size(frame.width, frame.height)
-    orientation = _orientation(frame)
+    orientation = _orientation(_without_icc_profile(frame) if codec in ("png", "apng") else frame)
     if not _is_describable(frame):
         # Converting a frame to its own format would hand back the same bottom-up rows.
         frame = frame.reformat(format="bgr24" if frame.format.name == "rgb24" else "rgb24", threads=1)
@@ -113,6 +115,18 @@ def _layout(
     )
     full_range = form.family != "yuv" or colour_range == _FULL_RANGE or name.startswith("yuvj")
     return PictureLayout(*size, (first, second, third), space, full_range, form.bits, *orientation)
+
+
+def _without_icc_profile(frame: av.VideoFrame) -> av.VideoFrame:
+    """A PNG's profile has a name, and PyAV frees the metadata of side data twice once it is looked at."""
+    graph = av.filter.Graph()
+    graph.link_nodes(
+        graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)),
+        graph.add("sidedata", mode="delete", type="ICC_PROFILE"),
+        graph.add("buffersink"),
+    ).configure()
+    graph.vpush(frame)
+    return graph.vpull()
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[int, bool]:

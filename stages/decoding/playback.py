@@ -73,9 +73,9 @@ def _read_picture(path: Path) -> Planes | str:
         return f"{path.name}: {error}"
 
 
-def _read_frame(frame: av.VideoFrame) -> Planes | str:
+def _read_frame(frame: av.VideoFrame, codec: str) -> Planes | str:
     # The decoder has painted over what it lost, and a model would believe it.
-    return "a frame is damaged" if frame.is_corrupt else planes_of(frame)
+    return "a frame is damaged" if frame.is_corrupt else planes_of(frame, codec)
 
 
 def _open(job: Job, hwaccel: HWAccel | None) -> InputContainer:
@@ -123,7 +123,7 @@ class _Video:
         track.codec_context.thread_count = job.threads
         # Threads that work on several frames at once hold frames back.
         track.codec_context.thread_type = "SLICE" if job.live else "AUTO"
-        rate = track.guessed_rate
+        self._codec, rate = track.codec_context.name, track.guessed_rate
         self._step = 1 / float(rate) if rate and 0 < float(rate) <= 1000 else DEFAULT_STEP
         self._time_zero = (container.start_time or 0) / av.time_base
         self._clock_zero = (
@@ -173,12 +173,12 @@ class _Video:
                 self._emitter.damaged_packet()
             if not self._emitter.has_frames:
                 self._announce()
-            self._emitter.frame(self._stamp(frame), functools.partial(_read_frame, frame))
+            self._emitter.frame(self._stamp(frame), functools.partial(_read_frame, frame, self._codec))
 
     def _announce(self) -> None:
         track, duration = self._track, (self._container.duration or 0) / av.time_base
         expected = (track.frames or duration / self._step) - self._job.start / self._step
-        decoder = track.codec_context.name + (f" ({self._job.hwaccel})" if self._hwaccel else "")
+        decoder = self._codec + (f" ({self._job.hwaccel})" if self._hwaccel else "")
         total = round(expected) if self._is_recording and expected >= 1 else None
         opened = Opened(self._is_recording, total, decoder, self._warning)
         self._emitter.open(

@@ -5,13 +5,14 @@ from operator import methodcaller
 import av
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from tests.streaming.scenes import SIDE, scene, square_finder
-from tests.video.clips import Run, counting, mirror, number_reader, smooth, write
+from tests.video.clips import Run, counting, mirror, number_reader, numbered, smooth, write
 
 EVEN, ODD = (320, 240), (321, 241)
 LEVELS = 3
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 BT709, BT601, BT2020, UNTAGGED = 1, 6, 9, 2
 LIMITED, FULL = 1, 2
 
@@ -61,7 +62,7 @@ FORMS = {
     "odd-grey.mkv": ffv1("gray"),
 }
 TURNS = {f"turned-{degrees}.mp4": degrees for degrees in (0, 90, 180, 270)}
-STILLS = [f"exif-{orientation}.jpg" for orientation in range(1, 9)] + [
+STILLS = [f"exif-{orientation}.{suffix}" for orientation in range(1, 9) for suffix in ("jpg", "png")] + [
     f"still.{suffix}" for suffix in ("png", "bmp", "webp", "tiff")
 ]
 
@@ -93,7 +94,9 @@ def folder(tmp_path_factory):
         exif = Image.Exif()
         exif[0x0112] = orientation = int(name[5]) if name.startswith("exif") else 1
         stored = Image.fromarray(smooth(EVEN[::-1] if orientation > 4 else EVEN))
-        stored.save(folder / name, exif=exif, **({} if name.endswith("tiff") else {"quality": 98}))
+        stored.save(
+            folder / name, exif=exif, icc_profile=SRGB, **({} if name.endswith("tiff") else {"quality": 98})
+        )
     return folder
 
 
@@ -131,6 +134,20 @@ def test_a_still_is_upright_as_in_pillow(name, folder, seen):
     (result,) = seen[name]
     with Image.open(folder / name) as image:
         assert np.abs(result.value - np.asarray(ImageOps.exif_transpose(image))).max() <= LEVELS
+
+
+def test_pictures_with_colour_profiles_are_read_in_folders_animations_and_alone(tmp_path):
+    (folder := tmp_path / "folder").mkdir()
+    pictures = [Image.fromarray(numbered(number)) for number in range(6)]
+    for number, (picture, mode) in enumerate(
+        zip(pictures, ["RGB", "RGBA", "P", "L", "1", "LA"], strict=True)
+    ):
+        picture.convert(mode).save(folder / f"{number}.png", icc_profile=SRGB)
+    pictures[0].save(tmp_path / "moving.png", icc_profile=SRGB, save_all=True, append_images=pictures[1:])
+    run = Run(number_reader(), [folder, tmp_path / "moving.png"])
+    assert run.numbers("folder") == run.numbers("moving") == list(range(6))
+    assert [end.reconnects for end in run.ends.values()] == [0, 0]
+    assert number_reader().predict(folder / "5.png", backends=["reference"]).value == 5
 
 
 @pytest.mark.parametrize("backend", ["reference", "opencl"])

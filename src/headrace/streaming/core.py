@@ -134,7 +134,7 @@ class Core:
         async with open_workers() as workers, trio.open_nursery() as nursery:
             nursery.start_soon(self._run, workers)
             await self.changed.wait_until(lambda: self._is_stopping)
-            nursery.cancel_scope.cancel()
+            workers.stop()
 
     async def _run(self, workers: Workers) -> None:
         plan, self._workers = self._plan, workers

@@ -1,0 +1,34 @@
+"""The snippets in the pages on pipelines run, with small models in place of the zoo's."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import headrace
+from tests.models.networks import colour_classifier
+from tests.streaming.scenes import COLOURS, scene, square_finder
+from tests.video.clips import write
+
+DOCS = Path(__file__).parents[2] / "docs"
+PRINTED = {
+    "streams": ["door 9 red", "2 frames; [("],
+    "embedding": ["yard green"],
+    "composition": ["[1, 1, 1,", "yard 1 square (Classification(label='green'", "['1 in red',"],
+}
+
+
+@pytest.mark.parametrize("page", PRINTED)
+def test_every_snippet_runs(page, tmp_path, monkeypatch, capsys):
+    zoo = {
+        "resnet18": headrace.load(colour_classifier(), preset="imagenet", labels=COLOURS, mean=0, std=255),
+        "detr-resnet-50": square_finder(),
+    }
+    for colour, name in enumerate(["door.mp4", "yard.mp4"]):
+        write(tmp_path / name, [scene([(56, 24, colour)])] * 10, pix_fmt="yuv444p")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(headrace, "load", zoo.get)
+    snippets = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL)
+    for snippet, words in zip(snippets, PRINTED[page], strict=True):
+        exec(snippet, {"__name__": "snippet"})
+        assert words in capsys.readouterr().out
