@@ -3,8 +3,8 @@ import pytest
 
 from headrace.graph.ops.products import Conv, MatMul
 from headrace.graph.ops.window import Window
-from headrace.stages.execution import Blueprint, ExecutionSettings
 from tests.gpu.packing import Cases
+from tests.gpu.plans import launches_of
 from tests.support.compare import assert_matches_reference, device_families
 
 every_family = pytest.mark.parametrize("family", device_families())
@@ -102,9 +102,7 @@ def test_every_variant_gives_the_same_answer(rank, family):
     convolution(cases, (1, 16, 9, 9), 16, Window.square(5, 1, 2), groups=16)
     cases.keep("dynamic", cases.apply(MatMul(), cases.variable(2, 5, 1024), cases.variable(2, 1024, 24)))
     graph, settings = cases.graph(), {"family": family, "precision": "fp16" if "mma" in family else "fp32"}
-    blueprint = Blueprint(graph, ExecutionSettings(batch=3, choices={}, **settings))
-    (stage,) = blueprint.device_plan(blueprint.subgraphs()).stages
-    offered = [choice for launch in stage.launches for choice in launch.choices]
+    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
     choices = {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}
     assert len(choices) >= 3
     assert_matches_reference(graph, choices=choices, **settings)

@@ -1,0 +1,14 @@
+"""Plans, which cost no compiling."""
+
+from headrace.stages.execution import Blueprint, ExecutionSettings
+
+
+def plan_of(graph, **settings):
+    blueprint = Blueprint(
+        graph, ExecutionSettings(**{"batch": 3, "precision": "fp32", "choices": {}, **settings})
+    )
+    return blueprint.device_plan(blueprint.subgraphs())
+
+
+def launches_of(graph, **settings):
+    return [launch for stage in plan_of(graph, **settings).stages for launch in stage.launches]
