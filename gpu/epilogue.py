@@ -86,8 +86,9 @@ class Epilogue:
                     f"{{ const {self.type(count)} piece = {lane(value, width, done, count)}; {piece} }}"
                 )
                 done += count
-        tail = f"if ({start} < {size}) {{ {' '.join(pieces)} }}"
-        return " else ".join([whole] * (size >= width) + [tail] * bool(pieces))
+        branches = [whole] * (size >= width) + [f"{{ {' '.join(pieces)} }}"]
+        # Side by side, the two tests can become a switch on three bits, which Oclgrind gets wrong.
+        return f"if ({start} < {size}) {{ {' else '.join(branches)} }}"
 
     def _groups(self, index: Index) -> Mapping[tuple[int, ...], str | int]:
         return index if isinstance(index, Mapping) else {(axis,): at for axis, at in enumerate(index)}

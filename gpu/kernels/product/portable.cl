@@ -36,7 +36,7 @@ for (int i = 0; i < {{ weight_loads }}; i++) {
 }
 {% endmacro %}
 
-local {{ scalar }} x_slabs[2][{{ tile.slab }}][{{ pitch }}] __attribute__((aligned(16)));
+local {{ scalar }} x_slabs[2][{{ tile.slab * pitch }}] __attribute__((aligned(16)));
 local {{ vector }} weight_slabs[2][{{ tile.slab * tile.columns // 4 }}];
 {{ gather.find_tile(tile.rows, tile.columns) }}
 const uint item = get_local_id(0);
@@ -60,7 +60,7 @@ for (int first = 0; first < {{ gemm.inner }}; first += {{ tile.slab }}) {
     for (int i = 0; i < {{ x_loads }}; i++) {
         const uint own = item + i * {{ group_size }};
         if ({{ "own < %d" % (tile.rows * chunks) if tile.rows * chunks % group_size else "true" }}) {
-            local {{ scalar }} *const to = &x_slabs[side][0][0] + own % {{ chunks }} * {{ 4 * pitch }} + own / {{ chunks }};
+            local {{ scalar }} *const to = x_slabs[side] + own % {{ chunks }} * {{ 4 * pitch }} + own / {{ chunks }};
             {% for k in range(4) %}to[{{ k * pitch }}] = next_x[i].s{{ k }}; {% endfor %}
 
         }
@@ -82,7 +82,7 @@ for (int first = 0; first < {{ gemm.inner }}; first += {{ tile.slab }}) {
 {% endfor %}
 {% for r in range(tile.own_rows) %}
 {% if r % 4 == 0 %}
-        const {{ vector }} seen{{ r // 4 }} = ((local {{ vector }} *)x_slabs[side][k])[own_row + {{ r // 4 * down }}];
+        const {{ vector }} seen{{ r // 4 }} = ((local {{ vector }} *)x_slabs[side])[k * {{ pitch // 4 }} + own_row + {{ r // 4 * down }}];
 {% endif %}
         {% for c in range(tile.own_columns // 4) %}sum{{ r }}_{{ c }} += seen{{ r // 4 }}.s{{ r % 4 }} * weight{{ c }}; {% endfor %}
 

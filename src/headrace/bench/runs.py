@@ -1,5 +1,6 @@
 """One timed run: of the model by itself, or from sources to results."""
 
+import gc
 import itertools
 import json
 import time
@@ -115,6 +116,7 @@ def watch(
                     return
 
         consume(0)
+        gc.freeze()  # as the manual advises: a full collection pauses every thread
         consume(_WARM_UP_SHARE * seconds)
         start, usage, backlogs = dict(reached), Usage(), []
         before, started = pipeline.statistics(), time.perf_counter()
