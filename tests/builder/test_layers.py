@@ -2,16 +2,17 @@
 
 import inspect
 
+import numpy as np
 import pytest
 
 from headrace import GraphBuilder
-from tests.builder.case import evaluate
-from tests.builder.detection_cases import DETECTION
+from tests.builder.case import evaluate, seeded
+from tests.builder.detection_cases import DETECTION, regions
 from tests.builder.float_cases import ELEMENTWISE, PRODUCTS, STATISTICS_CASES
 from tests.builder.movement_cases import MOVEMENT, STRUCTURE
 from tests.builder.quantized_cases import QUANTIZED
 from tests.builder.recurrent_cases import RECURRENT
-from tests.support.compare import device_families, run_on_device
+from tests.support.compare import assert_matches_reference, device_families, random_feed, run_on_device
 
 GROUPS = {
     "products": PRODUCTS,
@@ -60,6 +61,24 @@ def test_each_layer_on_the_device_agrees_with_the_reference(group):
 @pytest.mark.parametrize("group", GROUPS)
 def test_every_variant_in_every_kernel_family_agrees_with_the_reference(group, family):
     assert_device_agrees(GROUPS[group], family=family)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", device_families())
+def test_half_precision_keeps_a_second_stage_detector_and_an_lstm_close(family):
+    builder = GraphBuilder(lambda _, shape: seeded(*shape, scale=0.1))
+    features = builder.convolution(builder.input("x", (2, 3, 7, 8)), 45, 3, pad=1, activation="relu")
+    boxes = builder.input("boxes", (8, 5))
+    pooled = builder.roi_align(features, boxes, 2, spatial_scale=0.5)
+    step = builder.lstm(builder.fully_connected(pooled, 16), 12, layer_norm=True, projection=8)
+    corners = builder.add(builder.slice(boxes, (0, 1), (8, 4)), 3000.25)  # a half would round these
+    builder.output("boxes", builder.bounding_box_transform(corners, step.hidden, 4000))
+    builder.output("features", builder.convolution(features, 3, 1))
+    graph, rng = builder.build(), np.random.default_rng(0)
+    feed = random_feed(graph, rng) | {"boxes": np.float32(regions(rng, None))}
+    assert_matches_reference(graph, [feed], precision="fp16", family=family)
+    (found,) = run_on_device(graph, [feed], precision="fp16", family=family)
+    np.testing.assert_allclose(found["boxes"], evaluate(graph, *feed.values())[0], atol=0.05)
 
 
 def test_every_builder_call_has_a_case():
