@@ -62,7 +62,7 @@ def _reasons(messages):
     types, others = set(), set()
     for message in messages:
         if found := _TYPE_REASON.search(message):
-            types.add(re.sub(r"^(float[468]).*", r"\1", found[1] or found[2]))
+            types.add(re.sub(r"^(float[468])_?e.*", r"\1", found[1] or found[2]))
         else:
             others.add(_cause(message))
     return "; ".join([f"element types: {', '.join(sorted(types))}"] * bool(types) + sorted(others))
