@@ -41,7 +41,7 @@ def main():
         clip = common.footage(folder / "clip.mp4", frames=FRAMES)
         run_files(clip, 1, 1)  # compiles
         base = None
-        for streams, laps in ((6, 2), (60, 2), (6, 20)):
+        for streams, laps in ((6, 2), (60, 2), (6, 20), (6, 100)):
             seconds, used = run_files(clip, streams, laps)
             base = base or seconds
             print(

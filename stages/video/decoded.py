@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
+from typing import cast
 
 import trio
 
@@ -175,7 +176,7 @@ class DecodedReader:
         received += data
         for message in messages.decode_whole(received):
             if type(message) is tuple:
-                self._offer(stream, message)
+                self._offer(stream, cast("messages.Decoded", message))
             elif isinstance(message, _LastWord):
                 return message
             else:

@@ -18,7 +18,7 @@ class Switchboard:
 
     async def run(self) -> None:
         while True:
-            await trio.lowlevel.wait_readable(self._selector.fileno())  # type: ignore[attr-defined]
+            await trio.lowlevel.wait_readable(self._selector.fileno())
             for key, _ in self._selector.select(0):
                 key.data()
             await trio.sleep(min(_PAUSE_FOR_EACH_JOB * len(self._selector.get_map()), _LONGEST_PAUSE))

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from headrace.streaming.assembly import Assembly
 
 _RETRIES_OF_A_RECORDING = 3
+_BATCHES_WITHOUT_A_SLOT = 4  # that hold frames: filling, before the head, in it, and before the outbox
 _BATCH_WAIT_OF_A_FILE = 0.025  # nobody waits for one of its frames in particular
 
 Tap = Callable[[Result, Picture], None]
@@ -108,7 +109,9 @@ class Core:
 
     def _shares(self, source: Source) -> tuple[Allowance, int]:
         assembly, streams = self.assembly, self.supervisor.open_streams
-        return allowance(source, streams, (assembly.slots + 1) * assembly.batch), streams
+        return allowance(
+            source, streams, (assembly.slots + _BATCHES_WITHOUT_A_SLOT) * assembly.batch
+        ), streams
 
     def _tap(self, items: Sequence[Item]) -> None:
         for tap in tuple(self._plan.taps):
