@@ -48,7 +48,10 @@ class Axis:
 
 @attrs.frozen
 class Sampling:
-    """Channel c is clamp(colour[c] . (three samples, 1), 0, 255), or pad[c], times gain[c] plus bias[c]."""
+    """Channel c of a stored pixel is colour[c] . (three samples, 1), rounded to a level from 0 to 255.
+
+    Those levels are resized, padded with pad[c], and become level * gain[c] + bias[c].
+    """
 
     x: Axis
     y: Axis

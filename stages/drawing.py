@@ -60,11 +60,13 @@ def annotated(result: Result, longest_side: int | None = None) -> Image.Image:
     canvas = _Canvas(image, image.width / frame_size[0])
     if result.segmentation is not None:
         canvas.segmentation(result.segmentation, frame_size)
-    detections = [each for each in reversed(result.detections) if all(map(math.isfinite, each.box))]
-    for layer in (canvas.mask, canvas.outline, canvas.caption):  # text on top, and the best last
-        for detection in detections:
+    detections = [each for each in result.detections if all(map(math.isfinite, each.box))]
+    for layer in (canvas.mask, canvas.outline):
+        for detection in reversed(detections):  # the best on top
             layer(detection)
     canvas.legend(result)
+    for detection in detections:  # the best has the first choice of place
+        canvas.caption(detection)
     return image
 
 
@@ -114,8 +116,9 @@ def _tag(text: str, size: int, ink: Colour, ground: Colour) -> Image.Image:
 class _Canvas:
     def __init__(self, image: Image.Image, scale: float) -> None:
         self._image, self._scale, self._draw = image, scale, ImageDraw.Draw(image)
+        self._has_text = np.zeros((image.height, image.width), bool)
         extent = math.sqrt(image.width * image.height)
-        self._line, self._text_size = max(2, round(extent / 320)), max(11, round(extent / 44))
+        self._line, self._text_size = max(2, round(extent / 220)), max(11, round(extent / 32))
 
     def segmentation(self, segmentation: Segmentation, frame_size: tuple[int, int]) -> None:
         """Class 0 is taken for the background."""
@@ -151,8 +154,9 @@ class _Canvas:
         answers = [*map(_scored, detection.classifications[:1]), *_answer(detection.value)]
         tags = [_tag(f"{title}  {detection.score:.0%}", self._text_size, _INK, colour)]
         tags += [_tag(text, self._text_size, colour, _INK) for text in answers]
-        left, top, _, _ = self._box(detection)
-        self._stack(tags, left, max(0, top - tags[0].height))
+        left, top, _, bottom = self._box(detection)
+        height = sum(tag.height for tag in tags)
+        self._stack(tags, left, [top - height, top, bottom + 1, bottom + 1 - height])
 
     def legend(self, result: Result) -> None:
         if result.segmentation is None:
@@ -164,11 +168,19 @@ class _Canvas:
                 for each in result.classifications
                 if each.class_id > 0
             ]
-        self._stack(tags, 3 * self._line, 3 * self._line)
+        self._stack(tags, 3 * self._line, [3 * self._line])
 
-    def _stack(self, tags: Sequence[Image.Image], left: int, top: int) -> None:
+    def _stack(self, tags: Sequence[Image.Image], left: int, tops: Sequence[int]) -> None:
+        """Paste the tags below each other, from the first of `tops` at which they hide the least text."""
+        width, height = max((tag.width for tag in tags), default=0), sum(tag.height for tag in tags)
+        left = max(0, min(left, self._image.width - width))
+        top = min(
+            (max(0, min(top, self._image.height - height)) for top in tops),
+            key=lambda top: np.count_nonzero(self._has_text[top : top + height, left : left + width]),
+        )
+        self._has_text[top : top + height, left : left + width] = True
         for tag in tags:
-            self._image.paste(tag, (max(0, min(left, self._image.width - tag.width)), top))
+            self._image.paste(tag, (left, top))
             top += tag.height
 
     def _box(self, detection: Detection) -> tuple[int, int, int, int]:

@@ -77,11 +77,15 @@ def colour_matrix(space: str, full_range: bool, bits: int, channels: str) -> tup
 def sample(data: NDArray[np.uint8], sampling: Sampling, target: Target) -> Array:
     """What the preprocessing kernel writes for one row."""
     x, y = sampling.x, sampling.y
-    samples = np.stack([_resampled(data, sampling, component) for component in range(3)], axis=-1)
+    (rows, down), (columns, across) = _taps(y), _taps(x)
+    samples = np.stack([_samples(data, sampling, component, rows, columns) for component in range(3)], -1)
     colour = np.array(sampling.colour, np.float32)
+    stored = np.rint(np.clip(samples.astype(np.float32) @ colour[:, :3].T + colour[:, 3], 0, 255))
+    left, right = np.split(stored, 2, axis=1)
+    upper, lower = np.split(left + (right - left) * across[:, None], 2)
     levels = np.empty((target.height, target.width, 3), np.float32)
     levels[:] = sampling.pad
-    levels[y.begin : y.end, x.begin : x.end] = np.clip(samples @ colour[:, :3].T + colour[:, 3], 0, 255)
+    levels[y.begin : y.end, x.begin : x.end] = upper + (lower - upper) * down[:, None, None]
     values = levels * np.array(sampling.gain, np.float32) + np.array(sampling.bias, np.float32)
     if target.dtype.kind != "f":
         values = np.clip(np.rint(values), np.iinfo(target.dtype).min, np.iinfo(target.dtype).max)
@@ -89,21 +93,22 @@ def sample(data: NDArray[np.uint8], sampling: Sampling, target: Target) -> Array
     return np.ascontiguousarray(values if target.channels_last else values.transpose(2, 0, 1), target.dtype)
 
 
-def _resampled(data: NDArray[np.uint8], sampling: Sampling, component: int) -> Array:
-    axes = sampling.y, sampling.x
+def _taps(axis: Axis) -> tuple[Array, Array]:
+    """The stored position before each shown pixel, then the one after each; and the weights of the latter."""
+    position = np.clip(axis.origin + np.arange(axis.begin, axis.end) * axis.step, axis.low, axis.high)
+    whole = position.astype(np.intp)
+    return np.concatenate([whole, np.minimum(whole + 1, axis.high)]), (position - whole).astype(np.float32)
+
+
+def _samples(
+    data: NDArray[np.uint8], sampling: Sampling, component: int, rows: Array, columns: Array
+) -> Array:
+    x, y = sampling.x, sampling.y
     plane: Array = np.ndarray(
-        [axis.counts[component] for axis in axes],
+        (y.counts[component], x.counts[component]),
         f"<u{sampling.sample_bytes}",
         data.data,
         sampling.offsets[component],
-        [axis.strides[component] for axis in axes],
+        (y.strides[component], x.strides[component]),
     )
-    for axis in axes:
-        position = np.clip(axis.origin + np.arange(axis.begin, axis.end) * axis.step, axis.low, axis.high)
-        whole = position.astype(np.intp)
-        weight = (position - whole).astype(np.float32)[:, None]
-        first, second = (
-            plane[each >> axis.shifts[component]] for each in (whole, np.minimum(whole + 1, axis.high))
-        )
-        plane = (first * (1 - weight) + second * weight).T
-    return plane
+    return plane[rows >> y.shifts[component]][:, columns >> x.shifts[component]]

@@ -40,39 +40,34 @@ typedef struct __attribute__((packed)) { ushort value; } Unaligned;
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))
 
-// The byte offset of the first of two neighbouring samples, and the weight of the second.
-#define TAPS(F, I, axis, c, index, offset, weight) {                                              \
-    F position = axis.origin + convert_##F(index) * axis.step;                                    \
-    position = LEAST(MOST(position, (F)axis.low), (F)axis.high);                                  \
-    I whole = convert_##I(position);                                                              \
-    F sample = LERP(convert_##F(whole >> axis.shifts[c]), convert_##F((whole + 1) >> axis.shifts[c]), \
-                    position - convert_##F(whole));                                               \
-    I first = LEAST(convert_##I(sample), (I)MOST(axis.counts[c] - 2, 0));                         \
-    offset = first * axis.strides[c];                                                             \
-    weight = sample - convert_##F(first);                                                         \
-}
-#define NEXT(axis, c) (axis.counts[c] > 1 ? axis.strides[c] : 0)
+#define POSITION(F, axis, index) LEAST(MOST(axis.origin + convert_##F(index) * axis.step, (F)axis.low), (F)axis.high)
 
-// One component along one stored line, between the samples at `at` and those `next` bytes on.
+// One component along one stored line: the samples at `at`, and those `next` bytes on.
 inline __attribute__((always_inline))
-floats along_line(__global const uchar* p, const uint* at, int next, floats weight, int sample_bytes) {
-    ints left, right;
+void load_pairs(__global const uchar* p, const uint* at, int next, int sample_bytes, ints* first, ints* second) {
     if (sample_bytes == 2) {
-        left = TO_INTS({{ each_lane("ushort", "WORD") }});
+        *first = TO_INTS({{ each_lane("ushort", "WORD") }});
         p += next;
-        right = TO_INTS({{ each_lane("ushort", "WORD") }});
+        *second = TO_INTS({{ each_lane("ushort", "WORD") }});
 {% if lanes > 1 %}
     } else if (next == 1) {  // upright planar 8-bit video: one load brings both samples
         ints both = TO_INTS({{ each_lane("ushort", "WORD") }});
-        left = both & 255;
-        right = both >> 8;
+        *first = both & 255;
+        *second = both >> 8;
 {% endif %}
     } else {
-        left = TO_INTS({{ each_lane("uchar", "BYTE") }});
+        *first = TO_INTS({{ each_lane("uchar", "BYTE") }});
         p += next;
-        right = TO_INTS({{ each_lane("uchar", "BYTE") }});
+        *second = TO_INTS({{ each_lane("uchar", "BYTE") }});
     }
-    return LERP(TO_FLOATS(left), TO_FLOATS(right), weight);
+}
+
+// A stored pixel becomes 8-bit colour before it is resized, as it does in any script.
+inline __attribute__((always_inline))
+floats level(__global const float* mix, const floats* samples) {
+    floats exact = mix[3] + mix[0] * samples[0] + mix[1] * samples[1] + mix[2] * samples[2];
+    exact = MOST(exact, (floats)0.0f);
+    return (LEAST(exact, (floats)255.0f) + 0x1p23f) - 0x1p23f;  // PoCL's rint is a call for each lane
 }
 
 inline __attribute__((always_inline))
@@ -113,15 +108,22 @@ __kernel void preprocess(__global const uchar* restrict pixels, __global const R
 
     const ints columns = x + (ints)({{ range(lanes) | join(", ") }});
     const ints shown = columns >= s->x.begin && columns < s->x.end;
+    const floats position = POSITION(float{{ n }}, s->x, columns);
+    const ints column = TO_INTS(position);
+    const floats across = position - TO_FLOATS(column);
+    // The pixels at `column` and after it each take one of two neighbouring samples.
     uint at[3][{{ lanes }}];
-    floats across[3];
+    ints left_is_second[3], right_is_second[3];
 {% for c in range(3) %}
     {
-        ints offset;
-        TAPS(float{{ n }}, int{{ n }}, s->x, {{ c }}, columns, offset, across[{{ c }}])
-        STORE(as_uint{{ n }}(offset), at[{{ c }}]);
+        const ints first = LEAST(column >> s->x.shifts[{{ c }}], (ints)MOST(s->x.counts[{{ c }}] - 2, 0));
+        left_is_second[{{ c }}] = column >> s->x.shifts[{{ c }}] > first;
+        right_is_second[{{ c }}] = (column + 1) >> s->x.shifts[{{ c }}] > first;
+        STORE(as_uint{{ n }}(first * s->x.strides[{{ c }}]), at[{{ c }}]);
     }
 {% endfor %}
+    floats left[3], right[3];
+    int loaded[3] = {-1, -1, -1};  // which line of each component those hold
 
     for (int y = top; y < LEAST(top + {{ lines }}, height); y++) {
         floats values[{{ channels }}];
@@ -129,27 +131,30 @@ __kernel void preprocess(__global const uchar* restrict pixels, __global const R
         values[{{ c }}] = s->pad[{{ c }}];
 {% endfor %}
         if (y >= s->y.begin && y < s->y.end && x + {{ lanes }} > s->x.begin && x < s->x.end) {
-            floats samples[3];
-            #pragma unroll {{ 1 if lanes > 1 else 3 }}
-            for (int c = 0; c < 3; c++) {
-                int offset;
-                float down;
-                TAPS(float, int, s->y, c, y, offset, down)
-                __global const uchar* line = pixels + s->offsets[c] + offset;
-                floats sum = along_line(line, at[c], NEXT(s->x, c), across[c], s->sample_bytes);
-                if (down > 0.0f) {
-                    line += NEXT(s->y, c);
-                    sum += (along_line(line, at[c], NEXT(s->x, c), across[c], s->sample_bytes) - sum) * down;
+            const float place = POSITION(float, s->y, y), down = place - (int)place;
+            floats sums[{{ channels }}] = { {{ (["(floats)0.0f"] * channels) | join(", ") }} };
+            #pragma unroll 1
+            for (int below = 0; below <= (down > 0.0f); below++) {
+                #pragma unroll {{ 1 if lanes > 1 else 3 }}
+                for (int c = 0; c < 3; c++) {
+                    const int line = ((int)place + below) >> s->y.shifts[c];
+                    if (line == loaded[c]) continue;
+                    loaded[c] = line;
+                    ints first, second;
+                    load_pairs(pixels + s->offsets[c] + line * s->y.strides[c], at[c],
+                               s->x.counts[c] > 1 ? s->x.strides[c] : 0, s->sample_bytes, &first, &second);
+                    left[c] = TO_FLOATS(left_is_second[c] ? second : first);
+                    right[c] = TO_FLOATS(right_is_second[c] ? second : first);
                 }
-                samples[c] = sum;
+{% for c in range(channels) %}
+                {
+                    const floats start = level(s->colour[{{ c }}], left), end = level(s->colour[{{ c }}], right);
+                    sums[{{ c }}] = LERP(sums[{{ c }}], LERP(start, end, across), below ? down : 1.0f);
+                }
+{% endfor %}
             }
 {% for c in range(channels) %}
-            {
-                __global const float* mix = s->colour[{{ c }}];
-                floats level = mix[3] + mix[0] * samples[0] + mix[1] * samples[1] + mix[2] * samples[2];
-                level = MOST(level, (floats)0.0f);
-                values[{{ c }}] = shown ? LEAST(level, (floats)255.0f) : values[{{ c }}];
-            }
+            values[{{ c }}] = shown ? sums[{{ c }}] : values[{{ c }}];
 {% endfor %}
         }
 {% for c in range(channels) %}

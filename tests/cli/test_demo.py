@@ -1,3 +1,4 @@
+import av
 import pytest
 
 from headrace import ModelError, zoo
@@ -17,3 +18,17 @@ def test_the_demo_labels_real_clips(tmp_path):
     assert "bow tie" in summary["carphone_pristine"]
     assert rows[-1].startswith("39 frames of 3 clips")
     assert rows[-1].endswith("frames/s")
+
+
+@pytest.mark.slow
+def test_the_tracking_demo_leaves_a_video_and_a_picture(tmp_path):
+    try:
+        zoo.build("detr-resnet-50")
+    except ModelError as error:
+        pytest.skip(str(error))
+    done = run(tmp_path, *HEADRACE, "demo", "--track", "--fps", "3")
+    assert done.returncode == 0
+    assert "bicycle #" in done.stdout
+    for name, frames in [("bikes.mp4", 30), ("bikes.jpg", 1)]:
+        with av.open(tmp_path / "headrace-demo" / name) as container:
+            assert [frame.width for frame in container.decode(video=0)] == [640] * frames

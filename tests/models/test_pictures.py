@@ -62,6 +62,13 @@ def test_a_box_is_drawn_where_it_is_with_its_caption_above():
     assert changed[66:79, 102:140].mean() > 0.7
 
 
+def test_a_caption_makes_way_for_a_better_boxs():
+    best, other = (Detection(label, 0, 0.5, (100, 80, 220, 200)) for label in ("best", "other"))
+    (_, alone), (changed, together) = drawn(detections=[best]), drawn(detections=[best, other])
+    np.testing.assert_array_equal(together[:80], alone[:80])
+    assert changed[83:93, 104:140].mean() > 0.7
+
+
 def test_a_track_keeps_its_colour_and_its_neighbour_has_another():
     def colour(class_id, track_id):
         return drawn(detections=[Detection("a", class_id, 1, (100, 80, 220, 200), track_id)])[1][150, 100]

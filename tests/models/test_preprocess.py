@@ -71,8 +71,8 @@ def smooth_frame(width, height, format, space=None, full_range=False):
 
 
 def pyav_rgb(frame):
-    """FFmpeg's tables from deep samples to 8 bits come out up to 4 levels dark, so those go to 16 bits."""
-    if frame.format.components[0].bits > 8 and not frame.format.is_rgb:
+    """At even widths FFmpeg makes 8 bits of deep samples with tables that are up to 4 levels dark."""
+    if frame.format.components[0].bits > 8 and not frame.format.is_rgb and frame.width % 2 == 0:
         return frame.to_ndarray(format="rgb48le") / 257
     return frame.to_ndarray(format="rgb24").astype(float)
 
@@ -101,7 +101,7 @@ def test_every_pixel_format_matches_pyav(way, size):
     frames = [smooth_frame(*size, *form) for form in FORMS]
     batch = preprocess(way, make_feed((200, 150)), [(picture_of(frame), None) for frame in frames])
     for form, frame, actual in zip(FORMS, frames, batch, strict=True):
-        assert np.abs(actual - resized(pyav_rgb(frame), (200, 150))).max() <= 3, form
+        assert np.abs(actual - resized(pyav_rgb(frame), (200, 150))).max().round(3) <= 3, form
 
 
 @pytest.mark.parametrize("size", [(322, 180), (321, 179)])
@@ -121,7 +121,7 @@ def test_a_results_image_matches_pyav_in_every_pixel_format(size):
     [
         ((2, 0), (212.7, 54.2, 21.2)),
         ((1, 1), (226.9, 67.5, 17.5)),
-        ((1, 2), (213.4, 73.4, 29.5)),
+        ((1, 2), (213.39, 73.41, 29.49)),
         ((9, 1), (218.7, 58.1, 16.4)),
     ],
 )
@@ -129,7 +129,18 @@ def test_a_colour_patch_follows_the_published_coefficients(way, tags, rgb):
     frame = av.VideoFrame.from_ndarray(np.full((3, 4, 4), [[[100]], [[90]], [[200]]], np.uint8), "yuv444p")
     frame.colorspace, frame.color_range = tags
     (actual,) = preprocess(way, make_feed((37, 21)), [(picture_of(frame), None)])
-    assert np.abs(actual - rgb).max() < 0.1
+    np.testing.assert_array_equal(actual, np.broadcast_to(np.round(rgb), actual.shape))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_saturated_pixels_are_clamped_before_they_are_resized(way):
+    yuv = np.random.default_rng(5).choice(np.uint8([0, 60, 128, 200, 255]), (3, 240, 320))  # over 128 KiB
+    y, u, v = (yuv - np.reshape([16, 128, 128], (3, 1, 1))) * 255 / np.reshape([219, 224, 224], (3, 1, 1))
+    rgb = np.stack([y + 1.402 * v, y - 0.344136 * u - 0.714136 * v, y + 1.772 * u], -1).clip(0, 255).round()
+    picture = picture_of(av.VideoFrame.from_ndarray(yuv, "yuv444p"))
+    whole, crop = preprocess(way, make_feed((200, 150)), [(picture, None), (picture, (9, 20, 70, 55))])
+    np.testing.assert_allclose(whole, resized(rgb, (200, 150)), atol=0.02)
+    np.testing.assert_allclose(crop, resized(rgb[20:55, 9:70], (200, 150)), atol=0.02)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -174,7 +185,8 @@ def test_channel_orders_layouts_and_dtypes(way, channels, last, dtype, tolerance
     (actual,) = preprocess(way, feed, [(Picture.from_rgb(rgb), None)])
     levels = resized(rgb, (37, 21))
     if channels == "grey":
-        expected = cv2.cvtColor(levels, cv2.COLOR_RGB2GRAY)[..., None] * gain[0] + bias[0]
+        grey = cv2.cvtColor(rgb.astype(np.float32), cv2.COLOR_RGB2GRAY).round()
+        expected = resized(grey, (37, 21))[..., None] * gain[0] + bias[0]
     else:
         expected = levels[..., :: -1 if channels == "bgr" else 1] * gain + bias
     if dtype != "float16":

@@ -16,6 +16,7 @@ from headrace.errors import PipelineError, UsageError
 
 _MODEL = "resnet18"
 _DETECTOR, _DETECTOR_SIZE = "detr-resnet-50", (640, 272)  # the street clip's own size
+_DETECTOR_SCORE = 0.9
 _TRACKING_FPS = 8.0
 _FOLDER = Path("headrace-demo")
 _CLIPS = ("bikes.mp4", "bigbuckbunny.mp4", "carphone_pristine.mp4")
@@ -47,7 +48,7 @@ def command(fps: float | None, track: bool, execution_settings: Mapping[str, Any
 def _track(fps: float, execution_settings: Mapping[str, Any]) -> None:
     source = headrace.Source(sample_clips()[0], fps=fps)
     announce_device(execution_settings)
-    model = headrace.load(_DETECTOR, size=_DETECTOR_SIZE)
+    model = headrace.load(_DETECTOR, size=_DETECTOR_SIZE, score=_DETECTOR_SCORE)
     labels: dict[int, str] = {}
     busiest, most_tracks = None, -1
     with (
