@@ -63,7 +63,7 @@ def test_a_presets_statistics_follow_their_colours():
 
 
 def test_a_single_channel_is_grey():
-    expected = cv2.cvtColor(PHOTO.astype(np.float32), cv2.COLOR_RGB2GRAY) / 255
+    expected = cv2.cvtColor(PHOTO.astype(np.float32), cv2.COLOR_RGB2GRAY).round() / 255
     np.testing.assert_allclose(seen(echo([1, 12, 20])), expected[None], atol=1e-5)
 
 
