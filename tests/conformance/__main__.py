@@ -12,7 +12,7 @@ from pathlib import Path
 
 from headrace.errors import HeadraceError
 from headrace.gpu.devices import select_device
-from tests.conformance.cases import load_cases
+from tests.conformance.cases import LEFT_OUT, load_cases
 from tests.conformance.judging import judge
 from tests.conformance.report import op_page, summary
 
@@ -56,6 +56,8 @@ def main():
     for name, verdict in sorted(verdicts.items()):
         if verdict.outcome == "wrong" or (verdict.outcome == "refused" and arguments.refusals):
             print(f"{verdict.outcome}: {name}: {' '.join(verdict.reason.split())[:600]}")
+    for name in LEFT_OUT:
+        print(f"left out: {name}: its expected value is wrong before onnx 1.24")
     print(summary(verdicts, place))
     if arguments.write:
         arguments.write.write_text(op_page(cases, verdicts, place), encoding="utf-8")

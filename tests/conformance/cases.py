@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from packaging.version import Version
 
 from headrace.graph.importers.onnx import structure
 
@@ -27,6 +28,14 @@ SHAPE_LIKE = {
     "Slice": (1, 2, 3, 4),
 }
 
+# Before onnx 1.24 these expected values that ONNX Runtime does not give either.
+_CORRECTED = (
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+)
+LEFT_OUT = _CORRECTED if Version(onnx.__version__) < Version("1.24") else ()
+
 
 @attrs.frozen(eq=False)
 class Case:
@@ -42,7 +51,7 @@ class Case:
 def load_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the generators overflow on purpose
-        return [_bound(each) for each in load_model_tests(kind="node")]
+        return [_bound(each) for each in load_model_tests(kind="node") if each.name not in LEFT_OUT]
 
 
 def _bound(case):
