@@ -26,8 +26,8 @@ _BYTES_WORTH_A_LAUNCH = 2**17  # a smaller picture is copied in less time than a
 class Preprocessor:
     """Fills `destinations[slot]` with one row for each picture, on a queue of its own.
 
-    A CPU device reads the pictures where they lie. For any other, a batch is gathered in pinned memory
-    and costs one upload and one launch. `staged` overrides that choice, and the kernel's shape with it.
+    A CPU device reads the pictures where they lie. For any other, a batch is uploaded to one buffer
+    and costs one launch. `staged` overrides that choice, and the kernel's shape with it.
     """
 
     def __init__(
@@ -82,18 +82,18 @@ class Preprocessor:
         return enqueued
 
     def _from_staging(self, area: StagingArea, rows: Sequence[Row]) -> Enqueued:
-        buffer, upload = area.upload(self.queue, *_pieces(rows))
+        buffer, transfers = area.upload(self.queue, *_pieces(rows))
         self._kernel.set_arg(0, buffer)
         self._kernel.set_arg(1, buffer)
-        return self._launch(len(rows)), [upload]
+        return self._launch(len(rows)), transfers
 
     def _from_device(self, area: StagingArea, rows: Sequence[Row], uploaded: Uploaded) -> Enqueued:
         blocks = [uploaded.offsets[id(data)] // BLOCK_BYTES for data, _ in rows]
         table = np.frombuffer(_table(rows, blocks), np.uint8)
-        buffer, upload = area.upload(self.queue, [table], block_offsets([table.size]))
+        buffer, transfers = area.upload(self.queue, [table], block_offsets([table.size]))
         self._kernel.set_arg(0, uploaded.buffer)
         self._kernel.set_arg(1, buffer)
-        return self._launch(len(rows), [uploaded.event]), [upload, uploaded]
+        return self._launch(len(rows), [uploaded.event]), [*transfers, uploaded]
 
     def _from_one_copy(self, rows: Sequence[Row]) -> Enqueued:
         pieces, offsets = _pieces(rows)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from headrace.errors import DeviceError
 from headrace.gpu.devices import Device
+from headrace.gpu.pinning import is_pinned
 
 BLOCK_BYTES = 256
 _COPY_THREADS = min(4, os.cpu_count() or 1)  # one thread moves less than the decoders of a big machine make
@@ -26,7 +27,11 @@ class Uploaded(NamedTuple):
 
     buffer: cl.Buffer
     offsets: Mapping[int, int]  # by the id of each picture's bytes
-    event: cl.Event
+    transfers: Sequence[cl.Event]
+
+    @property
+    def event(self) -> cl.Event:
+        return self.transfers[-1]
 
 
 def needs_staging(device: Device) -> bool:
@@ -45,40 +50,59 @@ class StagingArea:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._mapping_queue = device.new_queue()  # idle, so that mapping never waits behind other work
-        self._allocate(BLOCK_BYTES)
+        self._buffer, self._host = self._allocate(BLOCK_BYTES), self._map(BLOCK_BYTES)
 
     def upload(
         self, queue: cl.CommandQueue, pieces: Sequence[Bytes], offsets: Sequence[int]
-    ) -> tuple[cl.Buffer, cl.Event]:
-        """Gather the pieces at their `block_offsets` and start one transfer. The last one must be over."""
-        total = offsets[-1]
+    ) -> tuple[cl.Buffer, list[cl.Event]]:
+        """Start moving the pieces to their `block_offsets`. The last upload must be over.
+
+        Those that are not pinned already are gathered first. The events must be kept until they complete.
+        """
+        if offsets[-1] > self._buffer.size:
+            self._buffer = self._allocate(offsets[-1])
+        pinned: list[tuple[int, Bytes]] = []
+        loose: list[tuple[int, Bytes]] = []
+        for offset, piece in zip(offsets, pieces, strict=False):
+            (pinned if is_pinned(self._device, piece) else loose).append((offset, piece))
+        if loose:  # first, because its gaps are where the others go
+            pinned.insert(0, (0, self._gathered(loose)))
+        return self._buffer, [
+            cl.enqueue_copy(queue, self._buffer, piece, dst_offset=offset, is_blocking=False)
+            for offset, piece in pinned
+        ]
+
+    def _gathered(self, placed: Sequence[tuple[int, Bytes]]) -> Bytes:
+        total = placed[-1][0] + placed[-1][1].size
         if total > self._host.size:
-            self._allocate(total)
-        placed = list(zip(offsets, pieces, strict=False))
-        shares = max(1, min(_COPY_THREADS, len(pieces) - 1, total // _BYTES_WORTH_A_THREAD))
-        helpers = [_copiers().submit(self._gather, placed[share::shares]) for share in range(1, shares)]
-        self._gather(placed[::shares])
+            self._host = self._map(total)
+        shares = max(1, min(_COPY_THREADS, len(placed) - 1, total // _BYTES_WORTH_A_THREAD))
+        helpers = [_copiers().submit(self._copy, placed[share::shares]) for share in range(1, shares)]
+        self._copy(placed[::shares])
         for helper in helpers:
             helper.result()
-        return self._buffer, cl.enqueue_copy(queue, self._buffer, self._host[:total], is_blocking=False)
+        return self._host[:total]
 
-    def _gather(self, placed: Sequence[tuple[int, Bytes]]) -> None:
+    def _copy(self, placed: Sequence[tuple[int, Bytes]]) -> None:
         for offset, piece in placed:
             self._host[offset : offset + piece.size] = piece
 
-    def _allocate(self, needed: int) -> None:
-        context, limit = self._device.context, self._device.cl_device.max_mem_alloc_size
+    def _allocate(self, needed: int, flags: int = 0) -> cl.Buffer:
+        limit = self._device.cl_device.max_mem_alloc_size
         if needed > limit:
             raise DeviceError(
                 f"A batch of pictures takes {needed} bytes, and {self._device.name} allows {limit} "
                 "in one buffer. Use a smaller batch."
             )
         size = min(1 << (needed - 1).bit_length(), limit)  # pinning is slow, so it should be rare
-        self._buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY, size)
-        pinned = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, size)
-        self._host: Bytes = cl.enqueue_map_buffer(
-            self._mapping_queue, pinned, cl.map_flags.WRITE, 0, (size,), np.dtype(np.uint8)
+        return cl.Buffer(self._device.context, cl.mem_flags.READ_ONLY | flags, size)
+
+    def _map(self, needed: int) -> Bytes:
+        pinned = self._allocate(needed, cl.mem_flags.ALLOC_HOST_PTR)
+        host: Bytes = cl.enqueue_map_buffer(
+            self._mapping_queue, pinned, cl.map_flags.WRITE, 0, (pinned.size,), np.dtype(np.uint8)
         )[0]
+        return host
 
 
 class Uploader:
@@ -91,9 +115,9 @@ class Uploader:
     def upload(self, slot: int, pictures: Sequence[Bytes]) -> Uploaded:
         """All readers of the slot's earlier pictures must have finished."""
         offsets = block_offsets([data.size for data in pictures])
-        buffer, event = self._areas[slot].upload(self._queue, pictures, offsets)
+        buffer, transfers = self._areas[slot].upload(self._queue, pictures, offsets)
         self._queue.flush()
-        return Uploaded(buffer, dict(zip(map(id, pictures), offsets, strict=False)), event)
+        return Uploaded(buffer, dict(zip(map(id, pictures), offsets, strict=False)), transfers)
 
 
 @functools.cache

@@ -16,6 +16,8 @@ from headrace.stages.decoding.emitter import Emitter
 from headrace.stages.decoding.link import HungUp, Link
 from headrace.stages.decoding.playback import play
 
+# Files are decoded flat out on every core, and would make the one process that feeds the device wait its turn.
+_NICENESS = 5
 _GOODBYE_SECONDS = 0.3  # for readers to take leave of their cameras
 
 
@@ -24,6 +26,8 @@ def run_job(descriptor: int) -> None:
         connection.setblocking(True)
         link = Link(connection)
         emitter = Emitter(link.receive_job(), link)
+        if not emitter.job.live and sys.platform == "linux":  # where it applies to this thread alone
+            os.nice(_NICENESS)
         try:
             play(emitter)
         except SourceError as error:

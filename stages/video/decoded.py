@@ -189,6 +189,8 @@ class DecodedReader:
         outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw)
         if outgrown is not None:
             outgrown.end()
+        if prepare := self._workers.slabs.prepare:
+            await trio.to_thread.run_sync(prepare, self._loan.slab.bytes, abandon_on_cancel=True)
         await send_descriptor(connection, self._loan.slab.descriptor)
 
     def _offer(self, stream: Stream, message: messages.Decoded) -> None:

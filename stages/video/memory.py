@@ -5,8 +5,10 @@ import os
 import sys
 import tempfile
 import weakref
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace.stages.decoding.messages import Allowance
 from headrace.stages.video.source import Source
@@ -48,6 +50,7 @@ class Slabs:
     def __init__(self) -> None:
         self._idle: list[Slab] = []
         self.in_use = 0
+        self.prepare: Callable[[NDArray[np.uint8]], None] | None = None  # blocks, before a worker gets a slab
 
     def take(self, size: int) -> Slab:
         fitting = [slab for slab in self._idle if size <= slab.bytes.size <= 2 * size]

@@ -151,6 +151,10 @@ class Core:
             lane.close()
         from headrace.stages.runs import DeviceWatch  # it came with the compiler
 
+        if (device := self.assembly.device) is not None and device.is_gpu:
+            from headrace.gpu.pinning import pin
+
+            workers.slabs.prepare = functools.partial(pin, device)
         batcher = Batcher(self.assembly.batch, self.assembly.slots)
         watch = DeviceWatch(plan.device_timeout, self._trace)
         self.supervisor = Supervisor(
