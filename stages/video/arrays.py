@@ -23,6 +23,7 @@ from headrace.stages.picture import Picture
 from headrace.stages.video.source import Source
 
 _PAUSE = 0.001  # between looks at the mail, so that a quick source does not wake the pipeline for each frame
+_BYTES_WORTH_THE_GIL = 2**17
 
 
 class ArrayReader:
@@ -126,8 +127,7 @@ class ArrayReader:
             return self._post(lambda stream: stream.skip(1))
         self._lent += 1
         self._lease_limit = self._allowance.frames(rgb.size)
-        # A copy, because capture loops reuse their buffer.
-        shot, index, arrival = (Picture.from_rgb(rgb.copy()), self._source.roi), self._index, time.time()
+        shot, index, arrival = (Picture.from_rgb(_copy_of(rgb)), self._source.roi), self._index, time.time()
         return self._post(
             lambda stream: stream.offer(Item(stream, shot, index, now, arrival, stream.source, self, 0))
         )
@@ -146,6 +146,13 @@ class ArrayReader:
     def _deliver_mail(self, stream: Stream) -> None:
         for _ in range(len(self._mail)):
             self._mail.popleft()(stream)
+
+
+def _copy_of(rgb: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[np.uint8]:
+    """Capture loops reuse their buffer. NumPy gives up the GIL to copy, which only a large picture repays."""
+    if rgb.size > _BYTES_WORTH_THE_GIL or not rgb.flags.c_contiguous:
+        return rgb.copy()
+    return np.ndarray(rgb.shape, np.uint8, bytearray(rgb.data))
 
 
 def _checked(array: Any, stamp: Any) -> np.typing.NDArray[np.uint8]:
