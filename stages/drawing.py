@@ -35,6 +35,7 @@ _INK, _PAPER = (15, 23, 42), (241, 245, 249)
 _TINT = 112  # of masks, out of 255
 _LONGEST_TEXT = 36
 _CLASSES_SHOWN = 3
+_LEAST_SHARE = 0.01  # of a segmentation, for a class to be named
 _SURE_KEYPOINT = 0.5
 _COCO_KEYPOINTS = 17
 _COCO_LIMBS = [(0, 1, 3), (0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)]
@@ -166,7 +167,7 @@ class _Canvas:
             tags = [
                 _tag(_scored(each), self._text_size, _INK, _PALETTE[each.class_id % len(_PALETTE)])
                 for each in result.classifications
-                if each.class_id > 0
+                if each.class_id > 0 and each.score >= _LEAST_SHARE
             ]
         self._stack(tags, 3 * self._line, [3 * self._line])
 
