@@ -10,11 +10,13 @@ from headrace.graph.importers.onnx.registry import HANDLERS
 _PAGE = """\
 # ONNX ops
 
-`python -m tests.conformance --write docs/onnx-ops.md` generates this page. [ONNX models](onnx.md) has the method.
+`python -m tests.conformance --write docs/onnx-ops.md` generates this page.
+[ONNX models](onnx.md) has the method.
 
 {summary}
 
-The table counts the cases of one node. The other {several} have several nodes, most of them the expansion of an op into its definition.
+The table counts the cases of one node. The other {several} have several nodes, most of them the
+expansion of an op into its definition.
 
 | Op | Pass | Refused | Why |
 |---|--:|--:|---|
@@ -30,8 +32,8 @@ _TYPE_REASON = re.compile(r"element type (\w+) is not|do not compute in (float64
 def summary(verdicts, place):
     counts = collections.Counter(verdict.outcome for verdict in verdicts.values())
     return (
-        f"Of the {len(verdicts)} node cases of onnx {onnx.__version__}, {counts['passed']} pass with {place}. "
-        f"Another {counts['folded']} pass with nothing left to run after import, "
+        f"Of the {len(verdicts)} node cases of onnx {onnx.__version__}, {counts['passed']} pass "
+        f"with {place}. Another {counts['folded']} pass with nothing left to run after import, "
         f"{counts['refused']} are refused with a reason, and {counts['wrong']} are wrong."
     )
 
