@@ -16,7 +16,7 @@ from headrace.stages.decoding.emitter import Emitter
 from headrace.stages.decoding.link import HungUp, Link
 from headrace.stages.decoding.playback import play
 
-# Files are decoded flat out on every core, and would make the one process that feeds the device wait its turn.
+# Files are decoded flat out on every core, which would keep the process that feeds the device waiting.
 _NICENESS = 5
 _GOODBYE_SECONDS = 0.3  # for readers to take leave of their cameras
 
