@@ -51,7 +51,7 @@ class StagePlan:
         names: dict[str, str] = {}
         for launch in self.launches:
             stem = launch.template.removesuffix(".cl").replace("/", "_")
-            names.setdefault(launch.source, f"{stem}_{len(names)}")
+            names.setdefault(launch.source, f"{stem}_{len(names):05}")  # Oclgrind matches names by prefix
         kernels = [source.replace("KERNEL", name, 1) for source, name in names.items()]
         source = "\n\n".join([render("prelude.cl", target=target), *kernels])
         return source, [names[launch.source] for launch in self.launches]

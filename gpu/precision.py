@@ -31,7 +31,18 @@ def half_tensors(graph: Graph) -> frozenset[Tensor]:
             features.update(floats)
             if isinstance(node.op, Movement) and not operands.isdisjoint(node.outputs):
                 operands.update(floats)
-    return frozenset(features - (_statistics(graph) - operands))
+    return frozenset(features - (_statistics(graph) - operands) - _unrectified(graph))
+
+
+def _unrectified(graph: Graph) -> set[Tensor]:
+    """Sums that go straight into depthwise windows, which cancel their offset and keep their rounding."""
+    return {
+        tensor
+        for tensor, readers in graph.consumers.items()
+        if tensor in graph.producers
+        and isinstance(graph.producers[tensor].op, Conv)
+        and all(isinstance(node.op, Conv) and node.inputs[1].shape[1] == 1 for node in readers)
+    }
 
 
 def _statistics(graph: Graph) -> set[Tensor]:

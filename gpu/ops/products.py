@@ -6,7 +6,8 @@ import numpy as np
 
 from headrace.gpu.lowering import Lowering
 from headrace.gpu.products import cpu, depthwise, portable, tensor_cores, winograd
-from headrace.gpu.products.product import Product, fits_half
+from headrace.gpu.products.halves import fits_half
+from headrace.gpu.products.product import Product
 from headrace.gpu.registry import lowers
 from headrace.gpu.views import Order, View
 from headrace.graph.graph import Node

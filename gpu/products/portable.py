@@ -3,11 +3,13 @@
 import itertools
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from headrace.gpu.lowering import Lowering
 from headrace.gpu.products.gemm import Gemm
-from headrace.gpu.products.product import Product, fits_half
+from headrace.gpu.products.halves import as_halves, fits_half
+from headrace.gpu.products.product import Product
 from headrace.gpu.target import Target
 from headrace.gpu.views import ceil_div, round_up
 
@@ -35,16 +37,15 @@ class Tile(NamedTuple):
 
 
 def multiply(lowering: Lowering, product: Product) -> None:
-    target = lowering.target
+    target, weights = lowering.target, product.weights
+    if product.x.dtype == np.float16 and weights.storage.constant is not None and fits_half(weights):
+        product = attrs.evolve(product, weights=as_halves(weights, product.window.rank + 1))
     whole = Gemm.of(product.readied(lowering, product.x.dtype, chunk=4))
     tile = lowering.choose(whole.describe("portable"), _tiles(whole, target))
     gemm = whole.in_parts(tile.parts) if tile.parts > 1 else whole
-    dtype = gemm.weights.dtype
-    if (gemm.x.dtype, dtype) == (np.float16, np.float32) and gemm.weights.storage.constant is not None:
-        dtype = np.dtype(np.float16 if fits_half(gemm.weights) else np.float32)
     lowering.launch(
         "product/portable.cl",
-        inputs={"x": gemm.x, "weights": gemm.panels(lowering, tile.columns, dtype)},
+        inputs={"x": gemm.x, "weights": gemm.panels(lowering, tile.columns, gemm.weights.dtype)},
         result=gemm.result,
         work_groups=gemm.work_groups(tile.rows, tile.columns),
         group_size=tile.items,

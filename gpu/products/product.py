@@ -104,12 +104,3 @@ class Product:
 
 def _deepened(lowering: Lowering, weights: View, depth: int) -> View:
     return repacked(lowering, weights, (*weights.shape[:-1], depth), weights.dtype)
-
-
-def fits_half(weights: View) -> bool:
-    """Whether rounding to halves costs no more than usual. Some weights are too large or too small."""
-    constant = weights.storage.constant
-    if constant is None or not constant.size:
-        return True
-    largest = max(float(constant.max()), -float(constant.min()))
-    return largest == 0 or 2**-12 <= largest <= float(np.finfo(np.float16).max)

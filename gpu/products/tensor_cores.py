@@ -10,6 +10,7 @@ import numpy as np
 from headrace.gpu.lowering import Lowering
 from headrace.gpu.padding import repacked
 from headrace.gpu.products.gemm import Gemm
+from headrace.gpu.products.halves import as_halves
 from headrace.gpu.products.product import Product
 from headrace.gpu.target import Target
 from headrace.gpu.views import ceil_div
@@ -43,6 +44,8 @@ class Tile(NamedTuple):
 
 def multiply(lowering: Lowering, product: Product) -> None:
     target = lowering.target
+    if product.weights.storage.constant is not None:
+        product = attrs.evolve(product, weights=as_halves(product.weights, product.window.rank + 1))
     product = product.readied(lowering, _HALF, chunk=8)
     weights = product.weights
     if weights.dtype != _HALF or not weights.is_aligned(weights.rank - 1, 8):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from headrace.gpu.products.winograd import transforms
+from headrace.gpu.target import Target
 from headrace.graph.ops.products import Conv
 from headrace.graph.ops.window import Window
 from tests.gpu.packing import Cases
@@ -40,6 +41,7 @@ def test_winograd_matches_the_reference(side, family):
 
 
 @pytest.mark.parametrize(("method", "is_used"), [("default", True), ("gemm", False), ("direct", False)])
-def test_the_method_can_rule_winograd_out(method, is_used):
+def test_the_method_can_rule_winograd_out(method, is_used, monkeypatch):
+    monkeypatch.setattr(Target, "units", 2)  # on a larger device, this layer is too small to gain
     launches = launches_of(convolution(method, 128, (40, 40)), family="cpu")
     assert any("winograd" in launch.template for launch in launches) == is_used
