@@ -127,7 +127,8 @@ def main():
     common.print_ratios("fp32, batch 1, against the faster peer", "Headrace", peers, rates)
     rates = {"resnet18": rates["resnet18"], "yolox_nano": single_pictures(arguments.yolox, rounds)}
     common.print_ratios("The same against ONNX Runtime", "Headrace", peers[:1], rates)
-    rates = {"yolox_nano": files_to_results(arguments.yolox, arguments.clip, rounds)}
+    clip = video.repeated(arguments.clip, arguments.folder / "repeated.mp4", 2000)
+    rates = {"yolox_nano": files_to_results(arguments.yolox, clip, rounds)}
     common.print_ratios("4 files to results", "Headrace", ["script"], rates)
     rates = {"mobilenet_v2": quantized(arguments.tflite, arguments.clip, rounds)}
     common.print_ratios("uint8", "Headrace", ["LiteRT"], rates)

@@ -170,9 +170,8 @@ def main():
         compare_models(arguments.folder, arguments.rounds)
     if arguments.clip:
         paths = {name: common.model_file(arguments.folder, name) for name in ("resnet18", "yolov8n")}
-        rates = {
-            name: video_rates(name, path, arguments.clip, arguments.rounds) for name, path in paths.items()
-        }
+        clip = video.repeated(arguments.clip, arguments.folder / "repeated.mp4", 2000)
+        rates = {name: video_rates(name, path, clip, arguments.rounds) for name, path in paths.items()}
         common.print_ratios("16 files to results, against decoding alone", "Headrace", ["decoding"], rates)
         common.print_ratios("The same against PyAV threads and PyTorch", "Headrace", ["loop"], rates)
 

@@ -48,3 +48,17 @@ def _rate(counts, frames):
     started = time.perf_counter()
     last = next(total for total in totals if total >= first + frames)
     return (last - first) / (time.perf_counter() - started)
+
+
+def repeated(clip, path, frames):
+    """The clip's own packets again and again, so that no contender spends its time on opening files."""
+    with av.open(str(clip)) as source, av.open(str(path), "w") as output:
+        track = output.add_stream_from_template(source.streams.video[0])
+        packets = [packet for packet in source.demux(video=0) if packet.size]
+        duration = sum(packet.duration for packet in packets)
+        for lap, packet in itertools.product(range(-(-frames // len(packets))), packets):
+            copy = av.Packet(bytes(packet))
+            copy.pts, copy.dts = packet.pts + lap * duration, packet.dts + lap * duration
+            copy.time_base, copy.is_keyframe, copy.stream = packet.time_base, packet.is_keyframe, track
+            output.mux(copy)
+    return path

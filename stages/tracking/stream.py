@@ -33,6 +33,8 @@ class StreamTracker:
         """`result` with `track_id`s and `ended_tracks`. Weak detections only keep tracks going."""
         previous_clock = self._clock
         self._advance(result)
+        if not (self._tracks or self._ended or result.detections or result.ended_tracks):
+            return result  # as for most frames of most cameras
         strong, ids = Boxes(result.detections), {}
 
         def match(boxes: Boxes, costs: Costs) -> None:
