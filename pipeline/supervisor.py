@@ -123,6 +123,10 @@ class Supervisor:
             self._batcher.close(stream)
         self._batcher.wake()
 
+    def forget(self, name: str) -> None:
+        """From any thread, leave a stream whose end has been taken out of the statistics."""
+        self._streams.pop(name, None)
+
     def statistics(self) -> Statistics:
         return Statistics(
             streams={name: stream.statistics() for name, stream in self._streams.copy().items()},
@@ -218,7 +222,7 @@ class Supervisor:
         if len(self._ended) > ENDED_STREAMS_KEPT:
             oldest = self._ended.popleft()
             if self._streams.get(oldest.name) is oldest:
-                del self._streams[oldest.name]
+                self.forget(oldest.name)
 
     async def _wind_up(self) -> None:
         async with trio.open_nursery() as nursery:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from headrace.graph.tensor import Quantization, Tensor
     from headrace.loading import load
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
+    from headrace.scaling.cluster import open_cluster
     from headrace.stages.crops import Crops
     from headrace.stages.heads.custom import Candidates, HeadContext
     from headrace.stages.masks import Mask, Segmentation
@@ -61,6 +62,7 @@ __all__ = [
     "UsageError",
     "VideoWriter",
     "load",
+    "open_cluster",
     "open_pipeline",
     "stream",
 ]
@@ -73,6 +75,7 @@ _NAMES_BY_MODULE = {
     "graph.tensor": ["Quantization", "Tensor"],
     "loading": ["load"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
+    "scaling.cluster": ["open_cluster"],
     "stages.crops": ["Crops"],
     "stages.heads.custom": ["Candidates", "HeadContext"],
     "stages.masks": ["Mask", "Segmentation"],

@@ -29,6 +29,11 @@ def _size(text: str) -> tuple[int, ...]:
         raise ValueError(f"{text!r} is not a size. Write 640 or 640x384.") from None
 
 
+def _devices(text: str) -> tuple[str, ...] | str:
+    """Some devices' names have commas, so only indices make a list."""
+    return _words(text) if "," in text and all(map(str.isdecimal, _words(text))) else text
+
+
 def _group(parameter: str, options: Mapping[str, Mapping[str, Any]]) -> Decorator:
     """The command gets the options that were given, by their Python names, as its argument `parameter`."""
 
@@ -78,7 +83,12 @@ execution_options = _group(
     "execution_settings",
     {
         "backends": _option("A,B", _words, "Backends in order of preference.  [default: opencl]"),
-        "device": _option("D", str, "An index or a name from `headrace devices`.  [default: the best]"),
+        "device": _option(
+            "D",
+            _devices,
+            "An index or a name from `headrace devices`. To run streams, also a list of indices, or all.  "
+            "[default: the best]",
+        ),
         "precision": _option("P", str, "fp32, fp16, or auto: fp16 on a GPU.  [default: auto]"),
         "batch": _option("N", int, "The most frames to run at once."),
         "stages": _option("N", int, "How many subgraphs to cut the model into.  [default: 1, or 2 on a GPU]"),
@@ -122,6 +132,15 @@ watching_options = _group(
     },
 )
 
+# Arguments for `headrace.open_cluster`.
+cluster_options = _group(
+    "cluster_settings",
+    {
+        "ray": _option("ADDRESS", str, "Run on this Ray cluster: HOST:PORT, auto, or local to embed one."),
+        "workers": _option("N", int, "Pipelines on the cluster.  [default: one for each GPU, or node]"),
+    },
+)
+
 
 def as_source(text: str) -> str | int:
     """A SOURCE argument. A bare number is a camera."""
@@ -132,8 +151,9 @@ def announce_device(execution_settings: Mapping[str, Any]) -> None:
     """Choose the device before anything slow, so that it fails early or is named in the first log line."""
     backends = execution_settings.get("backends", ("opencl",))
     if "opencl" in backends:
-        from headrace.gpu.devices import select_device
+        from headrace.scaling.devices import select_devices
 
-        select_device(execution_settings.get("device"))
+        wanted = execution_settings.get("device", "auto")
+        select_devices(wanted if wanted == "all" or isinstance(wanted, tuple) else [wanted])
     else:
         logging.getLogger(__name__).info("device name=host backends=%s", ",".join(backends))

@@ -1,11 +1,12 @@
 """`headrace run`: videos in, one JSON line a frame out."""
 
 import contextlib
+import functools
 import json
 import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,7 @@ Settings = Mapping[str, Any]
 @options.model_options
 @options.cascade_options
 @options.execution_options
+@options.cluster_options
 @options.watching_options
 @click.option("--trace", metavar="FILE", help="Write a timeline for ui.perfetto.dev.")
 @click.pass_context
@@ -53,6 +55,7 @@ def command(
     model_settings: Settings,
     cascade_settings: Settings,
     execution_settings: Settings,
+    cluster_settings: Settings,
     watching_settings: Settings,
     **stream_settings: Any,
 ) -> None:
@@ -63,6 +66,7 @@ def command(
     """
     if cascade_settings and "then" not in cascade_settings:
         raise UsageError(f"--{next(iter(cascade_settings)).replace('_', '-')} needs --then MODEL.")
+    make_pipeline = _pipeline_maker(cluster_settings, watching_settings)
     streams = [headrace.Source(options.as_source(source), **source_settings) for source in sources]
     inputs = _paths(
         model,
@@ -82,9 +86,12 @@ def command(
         if video is not None:
             keep = inputs + traces + _paths(output_path)
             videos = outputs.enter_context(headrace.VideoWriter(video, keep=keep))
-        options.announce_device(execution_settings)
+        if cluster_settings:  # Ray prints its notices, which would land among the results
+            outputs.enter_context(contextlib.redirect_stdout(sys.stderr))
+        else:
+            options.announce_device(execution_settings)
         run = _Run(lines, videos, context.obj)
-        pipeline = headrace.stream(
+        pipeline = make_pipeline(
             headrace.load(model, **model_settings),
             streams,
             then=_crops(cascade_settings),
@@ -97,6 +104,20 @@ def command(
         ended_well = run.to_the_end(pipeline)
     if not ended_well:
         context.exit(status.FAILED)
+
+
+def _pipeline_maker(cluster: Settings, watching: Settings) -> Callable[..., "BlockingPipeline"]:
+    if not cluster:
+        return headrace.stream
+    if "ray" not in cluster:
+        raise UsageError("--workers needs --ray ADDRESS.")
+    if "preview" in watching or "preview_port" in watching:
+        raise UsageError(
+            "The preview needs the frames, and with --ray they stay on the workers. Leave it out."
+        )
+    from headrace.scaling.cluster import BlockingCluster
+
+    return functools.partial(BlockingCluster, address=cluster["ray"], workers=cluster.get("workers"))
 
 
 def _paths(*names: str | Path | None) -> list[Path]:

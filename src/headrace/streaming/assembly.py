@@ -29,17 +29,17 @@ class Assembly:
         settings = ExecutionSettings(**execution, batch=1 if batch is None else batch)
         usual = default_batch(settings)
         self.batch = int(batch or usual)
-        self._steps, self._inferences = steps, dict[ModelStep | CropsStep, Inference]()
+        self._steps, self.inferences = steps, dict[ModelStep | CropsStep, Inference]()
         for step in model_steps(steps):
             # One frame may hold many crops, so a small batch of frames is no reason for a small one of crops.
             rows = max(self.batch, usual) if isinstance(step, CropsStep) else self.batch
-            self._inferences[step] = Inference(step.model, attrs.evolve(settings, batch=rows))
-        executions = [inference.execution for inference in self._inferences.values()]
+            self.inferences[step] = Inference(step.model, attrs.evolve(settings, batch=rows))
+        executions = [inference.execution for inference in self.inferences.values()]
         self.device = next((each.device for each in executions if each.device), None)
         self._is_one_model = len(executions) == 1
         # With several models a slot is the shared upload, which each further model holds for longer.
         self.slots = executions[0].slots + len(executions) - 1
-        self.has_state = any(step.model.graph.states for step in self._inferences)
+        self.has_state = any(step.model.graph.states for step in self.inferences)
         self._uploader: Uploader | None = None
         if self.device and not self._is_one_model:
             from headrace.gpu import staging
@@ -59,7 +59,7 @@ class Assembly:
         def run_of(step: ModelStep | CropsStep, name: str | None) -> ModelRun:
             if name is not None:
                 names.add(name := unique_name(name, names))
-            return ModelRun(self._inferences[step], watch, "" if name is None else f"{name}/")
+            return ModelRun(self.inferences[step], watch, "" if name is None else f"{name}/")
 
         def actors_of(step: CheckedStep) -> Sequence[Actor | Branches]:
             if isinstance(step, ModelStep):

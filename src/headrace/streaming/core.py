@@ -55,6 +55,11 @@ class Plan:
     device_timeout: float
     logs_failures: bool
 
+    @property
+    def has_several_devices(self) -> bool:
+        device = self.execution["device"]
+        return device == "all" if isinstance(device, str) else isinstance(device, Sequence)
+
 
 class Core:
     """`changed` tells of `is_open`, set once frames can flow, and of `is_closed`."""

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
@@ -12,13 +12,14 @@ from headrace.errors import PipelineError, SourceError, UsageError
 from headrace.pipeline import Statistics, StreamEvent, StreamStatistics
 from headrace.pipeline.loops import Loop, current_loop, result_of
 from headrace.pipeline.stream import Item, Stream
+from headrace.pipeline.supervisor import check_stream_counts
 from headrace.stages.model import Model
 from headrace.stages.results import Result
 from headrace.stages.tracking import Tracker
 from headrace.stages.video.source import Mode, Source, Target, check_mode, check_number
 from headrace.stages.wiring import Chain, Fork, check_wiring, steps_of
 from headrace.streaming.core import Core, Plan, Tap
-from headrace.streaming.naming import Sources, as_source, check_name, named_sources
+from headrace.streaming.naming import Sources, as_source, check_name, named_sources, takes_turns
 
 if TYPE_CHECKING:
     from headrace.gpu.devices import Device
@@ -35,7 +36,7 @@ class _Handle:
         *,
         mode: Mode | None = None,
         backends: Sequence[str] = ("opencl",),
-        device: str | int | None = None,
+        device: str | int | Sequence[str | int] | None = None,
         precision: str = "auto",
         batch: int | None = None,
         stages: int | None = None,
@@ -63,7 +64,7 @@ class _Handle:
         self._taps: list[Tap] = []  # called on the pipeline's thread, while the picture is still on loan
         self._plan = Plan(
             steps=check_wiring([model, *steps_of(tracker), *steps_of(then)]),
-            sources=named_sources(sources, mode, max_open),
+            sources=named_sources(sources, mode),
             execution={
                 "backends": backends,
                 "device": device,
@@ -79,6 +80,7 @@ class _Handle:
             device_timeout=device_timeout,
             logs_failures=on_stream_end is None,
         )
+        self._check_sources(self._plan.sources, max_open)
         self._mode, self._on_stream_end, self._keep_open = mode, on_stream_end, keep_open
         self._started: Core | None = None
         self._failed: list[Stream] = []
@@ -91,7 +93,7 @@ class _Handle:
 
     @property
     def device(self) -> "Device | None":
-        """The OpenCL device, or None if the model runs without one."""
+        """The OpenCL device, or the fastest of several. None if the model runs without one, or on Ray."""
         return self._core.assembly.device
 
     @property
@@ -110,8 +112,21 @@ class _Handle:
     def _start(self, host: Loop | None) -> Core:
         if self._started is not None:
             raise UsageError("A pipeline can be entered only once. Open a new one.")
-        self._started = Core(self._plan, host)
+        self._started = self._new_core(host)
         return self._started
+
+    def _new_core(self, host: Loop | None) -> Core:
+        if not self._plan.has_several_devices:
+            return Core(self._plan, host)
+        from headrace.scaling.core import ShardedCore  # it builds on this package
+        from headrace.scaling.devices import open_devices
+
+        return ShardedCore(self._plan, host, open_devices)
+
+    def _check_sources(self, sources: Mapping[str, Source], max_open: int) -> None:
+        always_open = sum(not takes_turns(source) for source in sources.values())
+        # How many streams several devices can keep open is known once they have been found.
+        check_stream_counts(len(sources), 0 if self._plan.has_several_devices else always_open, max_open)
 
     def _add(self, name: str, source: Target | Source) -> Future[None]:
         check_name(name)

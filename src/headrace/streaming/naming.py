@@ -35,7 +35,7 @@ def takes_turns(source: Source) -> bool:
     return source.kind != "iterable" and not (source.is_live or source.loop or source.is_endless)
 
 
-def named_sources(sources: Sources, default_mode: Mode | None, max_open: int) -> dict[str, Source]:
+def named_sources(sources: Sources, default_mode: Mode | None) -> dict[str, Source]:
     if not isinstance(sources, Collection) or _is_one_source(sources):
         sources = [sources]
     check_stream_counts(len(sources), 0, 0)
@@ -49,7 +49,6 @@ def named_sources(sources: Sources, default_mode: Mode | None, max_open: int) ->
             source = as_source(each, default_mode)
             uses[stem := source.stem] += 1
             named[unique_name(stem, named, max(uses[stem], 2))] = source
-    check_stream_counts(len(named), sum(not takes_turns(source) for source in named.values()), max_open)
     return named
 
 

@@ -1,0 +1,108 @@
+"""A stream as the consumer sees it: one account, however many replicas it has stayed on."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from headrace.pipeline.statistics import DropReason, StreamStatistics
+from headrace.pipeline.stream import Item, Policy, Stream
+from headrace.scaling.relay import Relay
+from headrace.scaling.replica import Add
+from headrace.scaling.resuming import Bookmark
+from headrace.scaling.tracks import TrackIds
+from headrace.stages.results import Result
+from headrace.stages.video.source import Source
+
+_COUNTERS = ("skipped", "failed", "damaged", "reconnects")
+
+
+class Account(Stream):
+    def __init__(
+        self,
+        name: str,
+        source: Source,
+        policy: Policy,
+        relay: Relay | None,
+        on_state: Callable[[Stream], None],
+    ) -> None:
+        super().__init__(name, source.label, policy, lambda _: None, on_state)
+        self._source, self.relay = source, relay
+        self._reading = relay or source.location  # now, in case the program changes its folder
+        self._bookmark: Bookmark | None = None
+        self._marked_at = 0.0
+        self._tracks = TrackIds()
+        self._begin_stay()
+
+    def _begin_stay(self) -> None:
+        self._before = super().statistics()
+        self._dropped_in_stay = Counter[DropReason]()
+
+    def order(self) -> Add:
+        bookmark = self._bookmark and self._bookmark._replace(age=time.monotonic() - self._marked_at)
+        return Add(self.name, self._source, self._reading, bookmark)
+
+    def accept(self, result: Any, latency: float) -> Item:
+        self.admitted += 1
+        self.received = max(self.received, self._settled())
+        if isinstance(result, Result):
+            result = self._tracks.renumbered(result)
+        return Item(self, None, 0, 0.0, None, "", self, 0, latency=latency, value=result)
+
+    def take_back(self, leases: list[int]) -> None:
+        """A result holds no frame."""
+
+    def mark(self, bookmark: Bookmark) -> None:
+        self._bookmark, self._marked_at = bookmark, time.monotonic()
+
+    def update(self, stay: StreamStatistics) -> None:
+        """`stay` counts from when the stream came to its present replica."""
+        self.received = max(self.received, self._before.received + stay.received)
+        for counter in _COUNTERS:
+            setattr(self, counter, getattr(self._before, counter) + getattr(stay, counter))
+        for reason, count in stay.dropped_by_reason.items():
+            self.count_dropped(reason, count - self._dropped_in_stay[reason])
+            self._dropped_in_stay[reason] = count
+        self.total, self.decoder = stay.total or self.total, stay.decoder or self.decoder
+        self.trouble = stay.error or self.trouble
+
+    def move(self, why: str) -> None:
+        """Close the books on a replica that is gone."""
+        if self.policy.live or self._source.is_endless:
+            self.write_off()
+        else:  # whatever follows the last result will be read again, and counted then
+            self._dropped -= self._dropped_in_stay
+            if self.relay is None:
+                passed_over = (self._bookmark.frame if self._bookmark else 0) - self.admitted
+                self.failed = min(self.failed, passed_over)
+                self.skipped = passed_over - self.failed
+            self.received = self._settled()
+        self._tracks.restart()
+        self.reconnects += 1
+        self.trouble = why
+        self._begin_stay()
+        self.enter("reconnecting")
+
+    def write_off(self) -> None:
+        """Count the frames that are still in a replica as dropped."""
+        self.count_dropped("ended", self.received - self._settled())
+
+    def _settled(self) -> int:
+        """Frames that are no longer in any replica."""
+        dropped = sum(self._dropped.values()) - self.lost_after_admission
+        return self.admitted + self.skipped + self.failed + dropped
+
+    def statistics(self) -> StreamStatistics:
+        own = super().statistics()
+        if self.relay is None:
+            return own
+        skipped, failed = self.relay.intake.skipped, self.relay.intake.failed
+        return attrs.evolve(
+            own,
+            received=own.received + skipped + failed,
+            skipped=own.skipped + skipped,
+            failed=own.failed + failed,
+            error=own.error or self.relay.intake.trouble,
+        )

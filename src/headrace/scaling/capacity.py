@@ -1,0 +1,33 @@
+"""Measure how many frames a second a compiled pipeline's models can take."""
+
+import time
+from collections.abc import Iterable
+
+import numpy as np
+
+from headrace.stages.execution import Work
+from headrace.stages.inference import Inference
+from headrace.stages.picture import Picture
+from headrace.stages.runs import driver_errors
+
+_SECONDS = 0.1  # for each model, or one batch if that takes longer
+
+
+def frames_per_second(inferences: Iterable[Inference]) -> float:
+    """Blocks, and uses each model's first slot. A model of crops counts as one crop a frame."""
+    with driver_errors():
+        return 1 / sum(map(_seconds_a_frame, inferences))
+
+
+def _seconds_a_frame(inference: Inference) -> float:
+    graph, rows = inference.model.graph, inference.execution.batch
+    picture = Picture.from_rgb(np.zeros((2, 2, 3), np.uint8))
+    states = [tensor for tensor in graph.inputs if tensor.name in graph.states]
+    times: list[float] = []
+    while sum(times) < _SECONDS:
+        started = time.perf_counter()
+        work = Work(0, rows, {each.name: np.zeros((rows, *each.shape), each.dtype) for each in states})
+        inference.preprocess(work, [(picture, None)] * rows)
+        inference.execution.finish(work)
+        times.append(time.perf_counter() - started)
+    return min(times) / rows  # other work on the machine only ever adds time

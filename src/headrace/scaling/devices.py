@@ -1,0 +1,72 @@
+"""One replica for each of several devices, in this process."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from headrace.errors import UsageError
+from headrace.pipeline.loops import Lane, Loop
+from headrace.scaling.core import Fleet
+from headrace.scaling.replica import Capacity, Order, Replica, Report
+from headrace.scaling.shard import Shard
+from headrace.scaling.sharing import shared
+from headrace.streaming.core import Plan
+
+if TYPE_CHECKING:
+    from headrace.gpu.devices import Device
+
+
+def select_devices(wanted: str | Sequence[str | int]) -> list["Device"]:
+    """Every device for "all", or else one for each name in the list."""
+    from headrace.gpu.devices import require_devices, select_device
+
+    names = [device.index for device in require_devices()] if wanted == "all" else wanted
+    devices = list(map(select_device, names))
+    if not devices or len(set(devices)) < len(devices):
+        raise UsageError(
+            f"device is {wanted!r}, which names {'a device twice' if devices else 'none'}. "
+            "List each once, by its index in `headrace devices`, or pass 'all'."
+        )
+    return devices
+
+
+@contextlib.asynccontextmanager
+async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Fleet]:
+    wanted = plan.execution["device"]
+    if plan.trace is not None:
+        raise UsageError(f"A trace follows one device, and device is {wanted!r}. Trace each by itself.")
+    with contextlib.closing(Lane("compile")) as lane:  # a driver is slow to load
+        devices = await lane.run(functools.partial(_devices_for, plan))
+    plan = attrs.evolve(plan, steps=shared(plan.steps))
+    yield Fleet([_OnDevice(plan, host, device) for device in devices], plan.max_open)
+
+
+def _devices_for(plan: Plan) -> list["Device"]:
+    from headrace.stages.execution import OPENCL, ExecutionSettings
+
+    wanted = plan.execution["device"]
+    if OPENCL not in ExecutionSettings(**plan.execution).backends:
+        raise UsageError(f"device={wanted!r} needs the backend {OPENCL!r}. Add it, or leave device out.")
+    return select_devices(wanted)
+
+
+class _OnDevice(Replica):
+    def __init__(self, plan: Plan, host: Loop, device: "Device") -> None:
+        self.name, self.device, self._host = f"device {device.index}", device, host
+        self._plan = attrs.evolve(plan, execution={**plan.execution, "device": device.index})
+
+    async def open(self) -> Capacity:
+        self._shard = Shard(self._plan, self._host)
+        return await self._shard.open()
+
+    async def obey(self, orders: Sequence[Order]) -> None:
+        await self._shard.obey(orders)
+
+    async def report(self, *, with_results: bool) -> Report:
+        return await self._shard.report(with_results=with_results)
+
+    async def close(self) -> None:
+        await self._shard.close()

@@ -1,0 +1,112 @@
+"""What runs in a Ray actor. Everything crosses as bytes, so that results own their memory."""
+
+import importlib.metadata
+import logging
+import os
+import pickle
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+from ray import cloudpickle
+
+from headrace.errors import HeadraceError, PipelineError, SourceError, UsageError
+from headrace.pipeline.actor import describe
+from headrace.scaling.replica import Add, End, Report
+from headrace.scaling.shard import Shard
+
+_LINGER = 0.05  # a call through Ray costs as much as many results, so reports should be few
+_WARNINGS_KEPT = 100
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._unsent = deque[tuple[str, int, str]](maxlen=_WARNINGS_KEPT)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._unsent.append((record.name, record.levelno, record.getMessage()))
+
+    def take(self) -> list[tuple[str, int, str]]:
+        assert self.lock is not None
+        with self.lock:
+            return [self._unsent.popleft() for _ in range(len(self._unsent))]
+
+
+class Worker:
+    """Each method but `version` returns a pickle of its value or error, and of the warnings since."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._warnings = name, _Warnings()
+        self._unseen: dict[str, str] = {}  # the paths that this node lacks, by stream
+        logging.getLogger("headrace").addHandler(self._warnings)
+
+    def version(self) -> str:
+        return importlib.metadata.version("headrace")
+
+    def open(self, plan: bytes) -> bytes:
+        return self._reply(partial(self._open, plan))
+
+    def obey(self, orders: bytes) -> bytes:
+        return self._reply(partial(self._obey, orders))
+
+    def report(self, with_results: bool) -> bytes:
+        return self._reply(partial(self._report, with_results))
+
+    def close(self) -> bytes:
+        return self._reply(self._shard.close)
+
+    async def _open(self, pickled: bytes) -> object:
+        try:
+            plan = pickle.loads(pickled)
+        except Exception as error:
+            raise UsageError(
+                f"The model or a stage cannot be loaded on {self._name}: {describe(error)}. "
+                "Install the module that defines your head or stage on every node."
+            ) from None
+        self._shard = Shard(plan, None, _LINGER)
+        return await self._shard.open()
+
+    async def _obey(self, pickled: bytes) -> None:
+        orders = pickle.loads(pickled)
+        for order in orders:
+            if isinstance(order, Add) and order.source.kind == "file":
+                assert isinstance(order.reading, str)
+                if not os.path.exists(order.reading):  # noqa: PTH110 (Path.exists may raise)
+                    self._unseen[order.name] = order.reading
+        await self._shard.obey(orders)
+
+    async def _report(self, with_results: bool) -> Report:
+        report = await self._shard.report(with_results=with_results)
+        report.ends = list(map(self._explained, report.ends))
+        if not isinstance(report.error, HeadraceError | None):
+            report.error = PipelineError(f"The pipeline on {self._name} failed: {describe(report.error)}.")
+        return report
+
+    def _explained(self, end: End) -> End:
+        path = self._unseen.pop(end.statistics.name, None)
+        if path is None or end.failure is None:
+            return end
+        failure = SourceError(
+            f"Cannot read {end.statistics.source}: {self._name} sees no file {path}. "
+            "Put it where every node finds it under that path, or give a URL."
+        )
+        return end._replace(failure=failure)
+
+    def _reply(self, function: Callable[[], Awaitable[object]]) -> bytes:
+        value: object
+        try:
+            value = trio.run(function)
+        except HeadraceError as error:
+            value = error
+        warnings = self._warnings.take()
+        try:
+            reply: bytes = cloudpickle.dumps((value, warnings))
+        except Exception as error:
+            failure = PipelineError(
+                f"A result cannot leave {self._name}: {describe(error)}. "
+                "Let heads and stages return values that can be pickled."
+            )
+            reply = pickle.dumps((failure, warnings))
+        return reply

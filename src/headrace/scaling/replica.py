@@ -1,0 +1,81 @@
+"""What the coordinator and a replica of the pipeline say to each other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from headrace.errors import PipelineError
+from headrace.pipeline.readers import Reader
+from headrace.pipeline.statistics import Statistics, StreamEvent, StreamStatistics
+from headrace.scaling.resuming import Bookmark
+from headrace.stages.video.source import Source
+
+if TYPE_CHECKING:
+    from headrace.gpu.devices import Device
+
+
+class WorkerLost(PipelineError):
+    """A replica's process has died or fallen silent. Another may go on with its streams."""
+
+
+class Capacity(NamedTuple):
+    frames_per_second: float  # measured, without decoding
+    batch: int
+    slots: int
+
+
+class Add(NamedTuple):
+    name: str
+    source: Source
+    reading: str | Reader  # the location to decode, or the reader of an iterable
+    bookmark: Bookmark | None
+
+
+class Remove(NamedTuple):
+    name: str
+
+
+Order = Add | Remove
+
+
+class End(NamedTuple):
+    statistics: StreamStatistics
+    failure: Exception | None
+
+
+@attrs.define
+class Report:
+    """What has happened since the last one. A stream's end follows all its results."""
+
+    results: list[tuple[str, float, Any]] = attrs.field(factory=list)  # stream, latency and result
+    bookmarks: dict[str, Bookmark] = attrs.field(factory=dict)  # after each stream's last result here
+    events: Sequence[StreamEvent] = ()
+    progress: list[StreamStatistics] = attrs.field(factory=list)
+    ends: list[End] = attrs.field(factory=list)
+    statistics: Statistics | None = None  # without the streams
+    error: BaseException | None = None  # that has ended the replica
+
+
+class Replica(ABC):
+    """One pipeline, wherever it runs. A DeviceError or WorkerLost ends only this replica."""
+
+    name: str
+    device: "Device | None" = None  # if it is in this process
+    restarts = 0  # how often in a row it is worth opening again
+
+    @abstractmethod
+    async def open(self) -> Capacity: ...
+
+    @abstractmethod
+    async def obey(self, orders: Sequence[Order]) -> None:
+        """May overlap a `report`."""
+
+    @abstractmethod
+    async def report(self, *, with_results: bool) -> Report:
+        """With results, it waits a moment for some."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Follows every `open`, also one that failed or was cancelled."""

@@ -1,0 +1,33 @@
+"""Keep a stream's track ids unique when its tracker is replaced."""
+
+import attrs
+
+from headrace.stages.results import Result
+
+
+class TrackIds:
+    def __init__(self) -> None:
+        self._offset = self._highest = 0
+        self._going: set[int] = set()
+        self._orphans: list[int] = []
+
+    def restart(self) -> None:
+        """A new tracker counts from 1. The next result ends the old one's tracks."""
+        self._offset = self._highest
+        self._orphans += sorted(self._going)
+        self._going = set()
+
+    def renumbered(self, result: Result) -> Result:
+        if offset := self._offset:
+            detections = [
+                each if each.track_id is None else attrs.evolve(each, track_id=each.track_id + offset)
+                for each in result.detections
+            ]
+            ended, self._orphans = [*self._orphans, *(id + offset for id in result.ended_tracks)], []
+            result = attrs.evolve(result, detections=detections, ended_tracks=ended)
+        ids = [each.track_id for each in result.detections if each.track_id is not None]
+        if ids or result.ended_tracks:
+            self._highest = max(self._highest, *ids, *result.ended_tracks)
+            self._going.update(ids)
+            self._going.difference_update(result.ended_tracks)
+        return result

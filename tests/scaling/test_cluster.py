@@ -1,0 +1,289 @@
+"""Pipelines on a real Ray cluster of two nodes, on loopback."""
+
+import asyncio
+import ipaddress
+import itertools
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+import attrs
+import psutil
+import pytest
+import trio
+
+import headrace
+from headrace import Result, Source, Stage
+from headrace.scaling import ray_local, ray_replicas, ray_session
+from tests.cli.files import HEADRACE, fill, write_frames
+from tests.live.rtsp import reserved_port
+from tests.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
+from tests.scaling.nodes import Nodes, actors_of, kill_all
+from tests.streaming.watching import is_gone, wait_for
+from tests.video.clips import counting, number_reader
+
+FRAMES = 2000  # more than all buffers between a decoder and the consumer hold
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _private_ray():
+    """A socket's path must be short, which pytest's folders are not."""
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}.items():
+            patch.setenv(name, value)
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in ray_local.ENVIRONMENT.items():
+            patch.setenv(name, value)
+        nodes = Nodes()
+    try:
+        nodes.head, nodes.other = nodes.add(), nodes.add()
+        yield nodes
+    finally:
+        nodes.close()
+
+
+def on(nodes, model, sources=(), **settings):
+    return headrace.open_cluster(model, sources, address=nodes.address, **REFERENCE | settings)
+
+
+def by_stream(results):
+    return sorted(results, key=lambda result: result.stream)
+
+
+@pytest.fixture(scope="module")
+def long_clip(tmp_path_factory):
+    return counting(tmp_path_factory.mktemp("long") / "long.mp4", FRAMES)
+
+
+def read_until(cluster, seen, condition):
+    while not condition():
+        result = next(cluster)
+        seen[result.stream].append(result)
+
+
+def test_results_equal_those_of_one_process(nodes, tmp_path):
+    frames = list(blob_frames(30))
+    for name, clip in {"a": frames, "b": frames[::-1], "c": frames[::2]}.items():
+        write_frames(tmp_path / f"{name}.mp4", clip)
+    sources = [tmp_path / "a.mp4", Source(tmp_path / "b.mp4", fps=5), tmp_path / "c.mp4"]
+    model, second = headrace.load(blob_detector()), headrace.load(colour_classifier(), preset="imagenet")
+    settings = {"backends": ["opencl"], "track": True, "then": headrace.Crops(second), "images": True}
+    with headrace.stream(model, sources, **settings) as alone:
+        expected = by_stream(alone)
+    with on(nodes, model, sources, **settings) as cluster:
+        assert len(actors_of(nodes.head)) == len(actors_of(nodes.other)) == 1
+        found = by_stream(cluster)
+        wait_for(lambda: sum(each.frames > 0 for each in heads(cluster)) == 2)
+    assert found == expected
+    assert found[5].detections[0].track_id and found[5].detections[0].classifications
+    assert all((a.image == b.image).all() for a, b in zip(found, expected, strict=True))
+    for name, stream in alone.statistics().streams.items():
+        assert attrs.evolve(cluster.statistics().streams[name], latency_seconds=0) == attrs.evolve(
+            stream, latency_seconds=0
+        )
+    wait_for(lambda: not actors_of(nodes.head) + actors_of(nodes.other))
+
+
+def heads(pipeline):
+    return [stage for name, stage in pipeline.statistics().stages.items() if name.endswith("1/head")]
+
+
+def test_files_and_cameras_outlive_their_node(nodes, long_clip):
+    camera = Source(long_clip, mode="live", loop=True)
+    seen = {name: [] for name in "abxy"}
+    try:
+        with on(nodes, number_reader(), {"a": long_clip, "b": long_clip}, batch=8) as cluster:
+            for name in "xy":
+                cluster.add_stream(name, camera)
+            read_until(cluster, seen, lambda: all(seen.values()))
+            assert max(map(len, seen.values())) < FRAMES / 2
+            kill_all(nodes.other)
+            read_until(cluster, seen, lambda: len(seen["a"]) == len(seen["b"]) == FRAMES)
+            so_far = {name: len(seen[name]) for name in "xy"}
+            read_until(cluster, seen, lambda: all(len(seen[name]) > so_far[name] + 20 for name in "xy"))
+            streams = cluster.statistics().streams
+    finally:
+        if is_gone(nodes.other):
+            nodes.other = nodes.add()
+    assert streams["a"].reconnects + streams["b"].reconnects == 1
+    assert streams["x"].reconnects + streams["y"].reconnects >= 1
+    for name in "ab":
+        assert [(each.frame, each.value) for each in seen[name]] == [(n, n % 256) for n in range(FRAMES)]
+        assert (streams[name].received, streams[name].delivered) == (FRAMES, FRAMES)
+    for name in "xy":
+        assert all(a.frame < b.frame and a.time < b.time for a, b in itertools.pairwise(seen[name]))
+
+
+def test_the_command_replaces_its_only_worker_and_prints_only_results(nodes, long_clip, tmp_path):
+    command = [*HEADRACE, "run", "colours.onnx", long_clip, "--backends", "reference"]
+    with subprocess.Popen(
+        [*command, "--ray", nodes.address, "--workers", "1"],
+        cwd=fill(tmp_path),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | ray_local.ENVIRONMENT,
+    ) as process:
+        lines = [process.stdout.readline()]
+        (worker,) = actors_of(nodes.head) + actors_of(nodes.other)
+        worker.kill()
+        lines += process.stdout
+        assert "streams_moved=1" in process.stderr.read()
+    assert (process.returncode, [json.loads(line)["frame"] for line in lines]) == (0, list(range(FRAMES)))
+
+
+def test_a_consumer_that_does_not_read_stops_the_workers(nodes, long_clip):
+    def received_once_still():
+        before = cluster.statistics().streams["long"].received
+        time.sleep(1)
+        return before == cluster.statistics().streams["long"].received and before
+
+    with on(nodes, number_reader(), Source(long_clip, loop=True), workers=1) as cluster:
+        assert wait_for(received_once_still) < FRAMES / 2
+        assert [each.frame for each in itertools.islice(cluster, FRAMES)] == list(range(FRAMES))
+
+
+@pytest.mark.parametrize("library", [trio, asyncio])
+def test_an_async_program_ships_its_stage_and_hears_of_a_file_that_no_worker_sees(library, nodes, long_clip):
+    class Where(Stage[Result, Result]):
+        async def process(self, frame):
+            return attrs.evolve(frame.value, value=os.getpid())
+
+    async def main():
+        async with on(nodes, number_reader(), then=Where(), workers=1) as cluster:
+            await cluster.add_stream("short", Source(long_clip, start=79))
+            await cluster.add_stream("absent", "absent.mp4")
+            async for result in cluster:
+                places.append(result.value)
+
+    places = []
+    with pytest.raises(
+        headrace.SourceError, match=r"worker 0 on 127.0.0.1 sees no file /.*absent.mp4. Put it"
+    ):
+        trio.run(main) if library is trio else asyncio.run(main())
+    assert (len(places), len(set(places)), os.getpid() in places) == (25, 1, False)
+
+
+def test_a_worker_with_another_version_is_refused(nodes, monkeypatch):
+    monkeypatch.setattr(ray_replicas, "version", lambda name: "0.0.7")
+    with (
+        pytest.raises(
+            headrace.UsageError, match=r"This is Headrace 0.0.7, and worker . on \S+ has \d.*pip install"
+        ),
+        on(nodes, number_reader()),
+    ):
+        pass
+
+
+def test_a_cluster_of_another_ray_is_refused(nodes, monkeypatch):
+    monkeypatch.setattr("ray.__version__", "2.0.0")
+    with (
+        pytest.raises(
+            headrace.UsageError, match=r"Version mismatch.*2\.0\.0.*Install the cluster's versions"
+        ),
+        on(nodes, number_reader()),
+    ):
+        pass
+
+
+def test_a_stage_that_cannot_travel_is_refused(nodes):
+    class Locked(Stage[Result, Result]):
+        def process(self, frame):
+            return frame.value
+
+    stage = Locked()
+    stage.lock = threading.Lock()
+    with (
+        pytest.raises(headrace.UsageError, match=r"cannot be sent to the workers.*in `start`"),
+        on(nodes, number_reader(), then=stage),
+    ):
+        pass
+
+
+def test_an_embedded_ray_listens_only_on_loopback_and_leaves_nothing(tmp_path):
+    with subprocess.Popen(
+        [*HEADRACE, "run", "colours.onnx", "a.mp4", "--loop", "--ray", "local", "--backends", "reference"],
+        cwd=fill(tmp_path),
+        stdout=subprocess.PIPE,
+    ) as process:
+        try:
+            assert json.loads(process.stdout.readline())["classifications"][0]["label"] == "red"
+            family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+            commands = " ".join(word for each in family for word in each.cmdline())
+            sockets = [found for each in family for found in each.net_connections()]
+        finally:
+            process.kill()
+    assert "gcs_server" in commands and "dashboard/dashboard.py" not in commands
+    hosts = {ipaddress.ip_address(end.ip) for found in sockets for end in (found.laddr, found.raddr) if end}
+    assert hosts and all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
+    wait_for(lambda: all(map(is_gone, family)))
+
+
+@pytest.mark.parametrize(("listens", "words"), [(False, "refused"), (True, "timed out")])
+def test_an_unreachable_cluster_is_named(listens, words, monkeypatch):
+    monkeypatch.setattr(ray_session, "_KNOCK_SECONDS", 0.2)
+    with reserved_port() as port:
+        if listens:
+            port.listen()
+        address = f"127.0.0.1:{port.getsockname()[1]}"
+        with (
+            pytest.raises(
+                headrace.PipelineError, match=f"Cannot reach the Ray cluster at {address}: .*{words}"
+            ),
+            headrace.open_cluster(number_reader(), address=address),
+        ):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"address": "ray://head:10001"}, "is not a Ray address"),
+        ({"address": "head"}, "HOST:PORT"),
+        ({"workers": 0}, "workers"),
+        ({"workers": 5000}, "at most 1024"),
+        ({"sources": 0}, "exists only here"),
+        ({"sources": iter([])}, "exists only here"),
+        ({"device": "all"}, "takes one device"),
+        ({"trace": "trace.json"}, "follows one process"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_connecting(settings, words):
+    with pytest.raises(headrace.UsageError, match=words):
+        headrace.open_cluster(number_reader(), **settings)
+
+
+def test_without_ray_the_message_names_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(headrace.UsageError, match=r"pip install 'headrace\[ray\]'"):
+        headrace.open_cluster(number_reader())
+
+
+def test_each_gpu_gets_a_worker_and_more_workers_share_them():
+    def node(name, is_alive=True, **resources):
+        return {"NodeID": name, "NodeManagerAddress": name, "Alive": is_alive, "Resources": resources}
+
+    def chosen(workers, wants_gpu=True):
+        return [(spot.node_id, spot.gpus) for spot in ray_replicas.spots(found, workers, wants_gpu=wants_gpu)]
+
+    found = [
+        node("b", CPU=4, GPU=1),
+        node("a", CPU=4, GPU=2),
+        node("c", CPU=4),
+        node("d", False, GPU=8),
+        node("e"),
+    ]
+    assert chosen(None) == [("a", 1), ("b", 1), ("a", 1)]
+    assert chosen(4) == [("a", 0.5), ("b", 0.5), ("a", 0.5), ("a", 0.5)]
+    assert chosen(None, wants_gpu=False) == [("a", 0), ("b", 0), ("c", 0)]
