@@ -28,7 +28,8 @@ def pin(device: Device, memory: NDArray[np.uint8]) -> None:
     with _lock:
         if id(memory) in _pins or memory.size + sum(size for _, size in list(_pins.values())) > limit:
             return
-        twin = np.frombuffer(memory.base, np.uint8)  # type: ignore[call-overload]
+        assert memory.base is not None
+        twin = np.frombuffer(memory.base, np.uint8)
         access: Any = cl.map_flags.WRITE
         try:
             queue = device.new_queue()

@@ -111,7 +111,7 @@ class Segmentation:
 
         def cells(pixels: int, start: float, end: float, count: int) -> NDArray[np.intp]:
             position = (np.arange(pixels) + 0.5 - start) * count / (end - start)
-            return np.clip(np.floor(position).astype(np.intp), -1, count) + 1
+            return np.asarray(np.clip(np.floor(position), -1, count) + 1, np.intp)
 
         rows, columns = self.class_ids.shape
         return bordered[np.ix_(cells(height, y1, y2, rows), cells(width, x1, x2, columns))]

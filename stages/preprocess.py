@@ -111,4 +111,4 @@ def _samples(
         sampling.offsets[component],
         (y.strides[component], x.strides[component]),
     )
-    return plane[rows >> y.shifts[component]][:, columns >> x.shifts[component]]
+    return plane.take(rows >> y.shifts[component], 0).take(columns >> x.shifts[component], 1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ def convolve(lowering: Lowering, product: Product, side: int, multiply: Callable
 
 
 def _transform(
-    lowering: Lowering, x: View, result: Epilogue, tiles: Sequence[int], matrix: Array, **values: object
+    lowering: Lowering, x: View, result: Epilogue, tiles: Sequence[int], matrix: Array, **values: Any
 ) -> None:
     target, channels = lowering.target, x.shape[-1]
     width = math.gcd(channels, target.vector_width(4) if target.is_cpu else 2)

@@ -116,7 +116,7 @@ def _places(how: Interpolation, size: int, count: int, scale: float, region: tup
         case "tf_half_pixel_for_nn":
             return (index + 0.5) / scale
         case "align_corners":
-            return index * (size - 1) / max(count - 1, 1)
+            return np.asarray(index * (size - 1) / max(count - 1, 1))
         case "tf_crop_and_resize":
             start, end = region
             span = (end - start) * (size - 1)

@@ -91,8 +91,9 @@ class Softmax(_ReadsEveryInput):
     def evaluate(self, inputs: Sequence[Array]) -> Sequence[Array]:
         x = _at_least_single(inputs[0])
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
-        total = np.exp(shifted).sum(self.axis, np.float64, keepdims=True)
-        return [shifted - np.log(total) if self.log else np.exp(shifted) / total]
+        if self.log:  # adding logarithms keeps the digits of a result near 0
+            return [shifted - np.logaddexp.reduce(shifted, self.axis, np.float64, keepdims=True)]
+        return [np.exp(shifted) / np.exp(shifted).sum(self.axis, np.float64, keepdims=True)]
 
 
 @attrs.frozen

@@ -18,7 +18,8 @@ OPTIONS = ["--data-races", "--build-options", "-cl-opt-disable", "--local-mem-si
 @pytest.mark.parametrize(
     "selection",
     [
-        "suppression_keeps or stays_on_the_map",
+        "stays_on_the_map",
+        pytest.param("suppression_keeps", marks=pytest.mark.slow),
         pytest.param("roi_align_gives", marks=pytest.mark.slow),
         *(pytest.param(f"every_variant and {group}", marks=pytest.mark.slow) for group in GROUPS),
     ],

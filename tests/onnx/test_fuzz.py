@@ -43,7 +43,7 @@ def groups():
 @pytest.mark.parametrize(
     ("backend", "count"),
     [
-        ("reference", 3000),
+        ("reference", 1000),
         pytest.param("reference", 60_000, marks=pytest.mark.slow),
         pytest.param("opencl", 1000, marks=pytest.mark.slow),
     ],

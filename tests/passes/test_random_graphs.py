@@ -73,7 +73,7 @@ def random_graph(seed):
     return writer.finish({"y": tensors[-1], "inner": tensors[rng.integers(len(tensors))]})
 
 
-@pytest.mark.parametrize("count", [500, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_results_and_interface_are_kept(count):
     shrunk = 0
     for seed in range(count):

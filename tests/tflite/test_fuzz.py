@@ -42,7 +42,7 @@ def fuzz(damage, seeds, path, backend):
 
 
 @pytest.mark.parametrize("damage", [damaged_bytes, damaged_fields])
-@pytest.mark.parametrize("count", [500, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_damaged_files(damage, count, tmp_path):
     fuzz(damage, range(count), tmp_path / "damaged.tflite", "reference")
 

@@ -1,6 +1,6 @@
 """The `headrace` command."""
 
-import importlib.util
+import importlib
 from typing import Any
 
 import click
@@ -15,7 +15,7 @@ class _Commands(click.Group):
     """Imports a command only when it is needed, and turns errors into a message and a status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

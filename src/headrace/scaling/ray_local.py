@@ -5,6 +5,7 @@ the child waits for the threads of another thread's PyAV converter.
 """
 
 import contextlib
+import logging
 import os
 import subprocess
 import sys
@@ -54,7 +55,7 @@ def _serve() -> None:
                 "local",
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
-                logging_level="error",
+                logging_level=logging.ERROR,
                 log_to_driver=False,
             )
     except Exception as error:
