@@ -40,7 +40,7 @@ def require_agreement(name, found, expected, precision):
         np.linalg.norm(found[part] - expected[part]) / np.linalg.norm(expected[part]) for part in parts
     )
     if not error <= TOLERANCES[precision]:
-        raise SystemExit(f"{name} in {precision} is wrong: relative error {error:.2g}")
+        raise SystemExit(f"{name} is past the {precision} limit: relative error {error:.2g}")
     return error
 
 

@@ -18,6 +18,7 @@ import openvino
 from ai_edge_litert.interpreter import Interpreter
 
 import headrace
+from benchmarks.agreement import oracle
 from benchmarks.peers import common, video
 from headrace.gpu.devices import select_device
 
@@ -44,8 +45,9 @@ def single_pictures(path, rounds):
         "ONNX Runtime": lambda: session.run(None, feed)[0],
         "OpenVINO": lambda: request.infer(feed, share_inputs=True)[0],
     }
-    for name, call in calls.items():
-        common.require_agreement(name, call(), calls["ONNX Runtime"](), "fp32")
+    expected = oracle(path).run(None, feed)[0]
+    for name, call in calls.items():  # the peers' own sigmoids are too rough for the fp32 limit
+        common.require_agreement(name, call(), expected, "fp32" if name == "Headrace" else "fp16")
     return rates_of(calls, rounds)
 
 
