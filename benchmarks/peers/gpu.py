@@ -2,8 +2,8 @@
 
     python -m benchmarks.peers.gpu FOLDER --clip 720p.mp4
 
-Needs torch, torchvision and ultralytics. Each model compiles in a process of its own, and then they
-measure one after another. The models' inputs are on the device already, and their outputs stay there.
+Needs the `test` extra, torch, torchvision and ultralytics. Each model compiles in a process of its own, and
+then they measure one after another. Inputs are on the device already, and outputs stay there.
 """
 
 import argparse
@@ -137,7 +137,9 @@ def video_rates(name, path, clip, rounds):
         "decoding": lambda: decoding_alone(clip, STREAMS, 500),
         "loop": lambda: video.threaded_rate(clip, STREAMS, 3000, prepare, infer, BATCH),
     }
-    return common.in_turns(contenders, rounds)
+    rates = common.in_turns(contenders, rounds)
+    print(name, {each: round(rate) for each, rate in rates.items()}, flush=True)
+    return rates
 
 
 def compare_models(folder, rounds):

@@ -62,7 +62,7 @@ class Report:
         figure = Figure((10, 1.4 + 0.32 * len(self.runs)), dpi=120, layout="constrained")
         rates, latencies = figure.subplots(1, 2, sharey=True)
         labels = [
-            f"{run.streams} streams, " * bool(run.streams) + f"batch {run.batch}, {run.stages} stages"
+            f"streams={run.streams} " * bool(run.streams) + f"batch={run.batch} stages={run.stages}"
             for run in self.runs
         ]
         rows, colours = range(len(labels)), ["tab:blue" if run.streams else "tab:gray" for run in self.runs]
@@ -76,7 +76,7 @@ class Report:
         latencies.barh(rows, [run.latency_p50_ms for run in self.runs], color="tab:orange", label="p50")
         latencies.set(xlabel="latency, ms")
         latencies.legend()
-        figure.suptitle(f"{self.model} on {self.device or 'the host'}", parse_math=False)
+        figure.suptitle(f"{Path(self.model).name} on {self.device or 'the host'}", parse_math=False)
         picture = io.BytesIO()
         figure.savefig(picture, format=suffix.removeprefix("."))
         return picture.getvalue()
