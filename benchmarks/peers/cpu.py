@@ -102,11 +102,12 @@ def yolox_script(path):
 
 def files_to_results(path, clip, rounds):
     model, script = headrace.load(path, preset="yolox", score=SCORE, iou=IOU), yolox_script(path)
-    contenders = {
-        "Headrace": lambda: video.headrace_rate(model, clip, 4, 400),
-        "script": lambda: video.threaded_rate(clip, 4, 400, *script, batch=1),
-    }
-    return common.in_turns(contenders, rounds)
+    with video.pipeline(model, clip, 4) as results:
+        contenders = {
+            "Headrace": lambda: video.headrace_rate(results, 200),
+            "script": lambda: video.threaded_rate(clip, 4, 200, *script, batch=1),
+        }
+        return common.in_turns(contenders, rounds)
 
 
 def main():

@@ -132,14 +132,13 @@ def video_rates(name, path, clip, rounds):
     video.threaded_rate(clip, STREAMS, 2 * BATCH, prepare, infer, BATCH)
     settings = {"preset": "yolo", "score": score(), "iou": 0.45} if name in YOLOS else {"preset": "imagenet"}
     model = headrace.load(path, **settings)
-    contenders = {
-        "Headrace": lambda: video.headrace_rate(model, clip, STREAMS, 8000),
-        "decoding": lambda: decoding_alone(clip, STREAMS, 500),
-        "loop": lambda: video.threaded_rate(clip, STREAMS, 3000, prepare, infer, BATCH),
-    }
-    rates = common.in_turns(contenders, rounds)
-    print(name, {each: round(rate) for each, rate in rates.items()}, flush=True)
-    return rates
+    with video.pipeline(model, clip, STREAMS) as results:
+        contenders = {
+            "Headrace": lambda: video.headrace_rate(results, 8000),
+            "decoding": lambda: decoding_alone(clip, STREAMS, 2.5),
+            "loop": lambda: video.threaded_rate(clip, STREAMS, 2000, prepare, infer, BATCH),
+        }
+        return common.in_turns(contenders, rounds)
 
 
 def compare_models(folder, rounds):

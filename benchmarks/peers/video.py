@@ -11,9 +11,13 @@ import av
 import headrace
 
 
-def headrace_rate(model, clip, streams, frames):
-    with headrace.stream(model, [headrace.Source(clip, loop=True)] * streams) as results:
-        return _rate((1 for _ in results), frames)
+def pipeline(model, clip, streams):
+    """Between its turns, backpressure stops it."""
+    return headrace.stream(model, [headrace.Source(clip, loop=True)] * streams)
+
+
+def headrace_rate(results, frames):
+    return _rate((1 for _ in results), frames)
 
 
 def threaded_rate(clip, streams, frames, prepare, infer, batch):
@@ -42,7 +46,7 @@ def threaded_rate(clip, streams, frames, prepare, infer, batch):
 
 
 def _rate(counts, frames):
-    """After a quarter as many frames again, to warm up."""
+    """After a quarter as many frames again, which warm it up and empty its buffers."""
     totals = itertools.accumulate(counts)
     first = next(total for total in totals if total >= frames // 4)
     started = time.perf_counter()

@@ -6,38 +6,40 @@ python -m benchmarks.streams.decode_share --model resnet18 [--clip 720p.mp4]
 import argparse
 import collections
 import itertools
-import multiprocessing
+import subprocess
+import sys
 import threading
 import time
 
-import av
 import psutil
 
 import headrace
 from benchmarks.streams import common
 
+DECODER = """
+import sys, time, av
 
-def decode(clip, frames, barrier):
-    def laps():
-        while True:
-            with av.open(str(clip)) as container:
-                container.streams.video[0].codec_context.thread_count = 1
-                yield from container.decode(video=0)
+def laps():
+    while True:
+        with av.open(sys.argv[1]) as container:
+            container.streams.video[0].codec_context.thread_count = 1
+            yield from container.decode(video=0)
 
-    barrier.wait()
-    collections.deque(itertools.islice(laps(), frames), maxlen=0)
-    barrier.wait()
+print("ready", flush=True)
+deadline = float(input()) + time.perf_counter()
+print(next(count for count, _ in enumerate(laps()) if time.perf_counter() > deadline))
+"""
 
 
-def decoding_alone(clip, streams, frames):
-    context = multiprocessing.get_context("spawn")
-    barrier = context.Barrier(streams + 1)
-    for _ in range(streams):
-        context.Process(target=decode, args=(clip, frames, barrier), daemon=True).start()
-    barrier.wait()
-    started = time.perf_counter()
-    barrier.wait()
-    return streams * frames / (time.perf_counter() - started)
+def decoding_alone(clip, streams, seconds):
+    """A process for each stream."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    decoders = [subprocess.Popen([sys.executable, "-c", DECODER, clip], **pipes) for _ in range(streams)]
+    for decoder in decoders:
+        decoder.stdout.readline()
+    for decoder in decoders:
+        print(seconds, file=decoder.stdin, flush=True)
+    return sum(int(decoder.communicate()[0]) for decoder in decoders) / seconds
 
 
 def cpu_seconds():
@@ -59,7 +61,7 @@ def main():
     model, frames = common.chosen_model(arguments), arguments.streams * arguments.frames
     with common.scratch_folder() as folder:
         clip = arguments.clip or common.footage(folder / "clip.mp4", (1280, 720))
-        ceiling = decoding_alone(clip, arguments.streams, arguments.frames)
+        ceiling = decoding_alone(clip, arguments.streams, 5)
         sources = [headrace.Source(clip, loop=True)] * arguments.streams
         with headrace.stream(model, sources, batch=arguments.batch) as results:
             collections.deque(itertools.islice(results, frames // 4), maxlen=0)

@@ -24,6 +24,7 @@ from headrace.stages.transform import Transform
 from headrace.stages.values import Box
 
 PIXEL_DECIMALS = 2
+_PIXEL_STEPS = 10**PIXEL_DECIMALS
 _DEFAULT_MAX_DETECTIONS = 300
 _CANDIDATES_PER_DETECTION = 10  # about as many cells as see one object
 _LEAST_CAPACITY = 1024
@@ -76,7 +77,8 @@ class BoxFilter:
             if x1 < x2 and y1 < y2 and (kept_classes is None or class_id in kept_classes):
                 is_strong = score >= threshold
                 fields = details(index, (x1, y1, x2, y2)) if details and is_strong else {}
-                box = [round(value, PIXEL_DECIMALS) for value in (x1, y1, x2, y2)]
+                # Rounding to decimals would go through text, at several times the cost.
+                box = [round(value * _PIXEL_STEPS) / _PIXEL_STEPS for value in (x1, y1, x2, y2)]
                 label = self.classes.label(int(class_id))
                 found = Detection(label, int(class_id), round(score, SCORE_DECIMALS), box, **fields)
                 (strong if is_strong else weak).append(found)
