@@ -15,6 +15,7 @@ from headrace.errors import DeviceError
 
 _COMPLETE = 0  # a negative status is an error
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0002, 0.004
+_SURELY_BUSY, _LONGEST_FIRST_SLEEP = 0.5, 0.02  # of the quickest recent work; for a batch that is smaller
 
 
 class Event(Protocol):
@@ -37,6 +38,7 @@ class Completion:
         self._deadline = deadline
         self._incoming: queue.SimpleQueue[_Watch | None] = queue.SimpleQueue()
         self._is_closed = False
+        self._durations = deque([0.0], maxlen=16)
         threading.Thread(target=self._run, name="headrace completion", daemon=True).start()
 
     def watch(self, steps: Sequence[tuple[str, Event]], keep_alive: object) -> Future[None]:
@@ -56,12 +58,16 @@ class Completion:
     def _run(self) -> None:
         watches: list[_Watch] = []
         while watches or not self._is_closed:
-            # Looking ever less often keeps the delay near a tenth of the work's own time.
-            age = time.monotonic() - watches[0].started if watches else None
-            self._receive(
-                watches, None if age is None else min(max(age / 10, _SHORTEST_SLEEP), _LONGEST_SLEEP)
-            )
-            watches = [watch for watch in watches if not self._poll(watch)]
+            self._receive(watches, self._pause(watches[0]) if watches else None)
+            oldest, watches = watches[:1], [watch for watch in watches if not self._poll(watch)]
+            if oldest and oldest[0].future.done():
+                self._durations.append(time.monotonic() - oldest[0].started)
+
+    def _pause(self, watch: _Watch) -> float:
+        """Long while the work is unlikely to be done. Otherwise the delay stays near a tenth of its time."""
+        age = time.monotonic() - watch.started
+        until_likely = min(_SURELY_BUSY * min(self._durations) - age, _LONGEST_FIRST_SLEEP)
+        return max(until_likely, min(age / 10, _LONGEST_SLEEP), _SHORTEST_SLEEP)
 
     def _receive(self, watches: list[_Watch], timeout: float | None) -> None:
         try:

@@ -229,7 +229,9 @@ class Supervisor:
             for actor in self._actors.values():
                 nursery.start_soon(actor.close)
         while self._batches:
-            self._settle(self._batches.pop(), [])
+            self._settle(batch := self._batches.pop(), [])
+            for item in batch.items:  # a channel may still hold the batch, and a value its frame's memory
+                item.value = None
         for stream in (*self._open, *self._queued):
             stream.drop_waiting("ended")
             stream.enter("stopped")

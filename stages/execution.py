@@ -246,12 +246,8 @@ class Execution:
             return None
         return model.buffer(tensor, slot)
 
-    def outputs(self, work: Work) -> dict[str, Array]:
-        """Copies of a finished batch's outputs, frames first."""
-        return {name: np.array(work.value(tensor)) for name, tensor in self.graph.outputs.items()}
-
     def finish(self, work: Work) -> dict[str, Array]:
-        """Run every part, and wait for the outputs."""
+        """Run every part, and wait for copies of the outputs, frames first."""
         try:
             for part in self.parts:
                 if not part.on_device:
@@ -259,7 +255,7 @@ class Execution:
                 part.submit(work)
         finally:
             work.wait()
-        return self.outputs(work)
+        return {name: np.array(work.value(tensor)) for name, tensor in self.graph.outputs.items()}
 
 
 def _log_fallbacks(placements: Mapping[Node, Placement]) -> None:

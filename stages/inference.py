@@ -8,6 +8,7 @@ import numpy as np
 from headrace.errors import SourceError
 from headrace.graph.tensor import Array
 from headrace.stages.execution import Execution, ExecutionSettings, Work
+from headrace.stages.heads.head import without_spare_rows
 from headrace.stages.model import Model
 from headrace.stages.picture import Picture
 from headrace.stages.preprocess import plan_row, sample
@@ -67,6 +68,11 @@ class Inference:
             work.transfers.extend(in_use)
         return transforms
 
+    def outputs(self, work: Work) -> dict[str, Array]:
+        """Copies of what the head will read of a finished batch, frames first."""
+        lent = {name: work.value(tensor) for name, tensor in self.execution.graph.outputs.items()}
+        return {name: np.array(frames) for name, frames in without_spare_rows(lent).items()}
+
     def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
         """The findings in one frame's outputs. A user's head may raise anything."""
         return self.model.head.read(outputs, transform)
@@ -83,7 +89,7 @@ class Inference:
                 _wait(work)
             part.submit(work)
         _wait(work)
-        outputs = self.execution.outputs(work)
+        outputs = self.outputs(work)
         return self.read({name: frames[0, ...] for name, frames in outputs.items()}, transform)
 
     def _make_preprocessor(self, profile: bool) -> "Preprocessor | None":

@@ -131,7 +131,7 @@ class ModelRun:
             with driver_errors():
                 if self._watch.trace is not None:
                     self._watch.trace.device(self.inference.execution, flight.work)
-                return self.inference.execution.outputs(flight.work) if is_wanted else {}
+                return self.inference.outputs(flight.work) if is_wanted else {}
         finally:
             self._free_slots.append(flight.work.slot)
             self._has_free_slot.release()

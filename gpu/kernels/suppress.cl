@@ -67,6 +67,9 @@ while (true) {
         const float2 sides = fmax(fmin(a.hi, b.hi) - fmax(a.lo, b.lo), 0.0f);
         const float shared = sides.x * sides.y;
         float overlap = shared > 0 ? shared / (area + (b.z - b.x) * (b.w - b.y) - shared) : 0.0f;
+        {% if labels is defined %}
+        if ({{ labels.load(row + ["index"]) }} != {{ labels.load(row + ["chosen"]) }}) overlap = 0.0f;
+        {% endif %}
         {% if op.eta < 1 %}
         overlap = fmax(overlap, {{ overlaps.load(row + ["slot"]) }});  // a falling limit may catch an old overlap
         {% endif %}

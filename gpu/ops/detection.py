@@ -14,7 +14,8 @@ _FINALISTS = 16  # a work-group finds its best box in two steps, through this ma
 
 @lowers(NonMaxSuppression)
 def _suppress(lowering: Lowering, node: Node, op: NonMaxSuppression) -> None:
-    boxes, scores = map(lowering.view, node.inputs)
+    inputs = dict(zip(("boxes", "scores", "labels"), map(lowering.view, node.inputs), strict=False))
+    scores = inputs["scores"]
     _, images, classes, count = scores.shape
     outputs = dict(zip(("indices", "kept", "counts"), map(lowering.output, node.outputs), strict=True))
     outputs["waiting"] = allocate(scores.shape, np.dtype(np.int64))
@@ -23,7 +24,7 @@ def _suppress(lowering: Lowering, node: Node, op: NonMaxSuppression) -> None:
     group_size = min(lowering.target.largest_group, 1 << (count - 1).bit_length())
     lowering.launch(
         "suppress.cl",
-        inputs={"boxes": boxes.broadcast((*scores.shape, 4)), "scores": scores},
+        inputs=inputs | {"boxes": inputs["boxes"].broadcast((*scores.shape, 4))},
         outputs=outputs,
         work_groups=lambda frames: frames * images * classes,
         group_size=group_size,

@@ -21,6 +21,7 @@ class NonMaxSuppression(Op):
     `iou_threshold`. After each kept box, a threshold that is above 0.5 is multiplied by `eta`.
     Gives int32 indices and scores [B, C, capacity], best first and the lower index first among equals,
     and int32 counts [B, C]. Past the count, indices are 0 and scores are -inf.
+    With a third input, float labels shaped like the scores, a box is dropped only for one of its own label.
     """
 
     capacity: int
@@ -29,7 +30,8 @@ class NonMaxSuppression(Op):
     eta: float = 1
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        boxes, scores = inputs
+        boxes, scores, *labels = inputs
+        expect(labels in ([], [scores]), f"at most one tensor of labels, {scores}", labels)
         expect(scores.rank == 3 and scores.dtype.kind == "f", "float scores [batch, classes, boxes]", scores)
         batch, classes, count = scores.shape
         fits = boxes.shape in ((batch, 1, count, 4), (batch, classes, count, 4)) and boxes.dtype.kind == "f"
@@ -41,17 +43,18 @@ class NonMaxSuppression(Op):
         return [TensorType(kept, np.int32), TensorType(kept, scores.dtype), TensorType(kept[:2], np.int32)]
 
     def evaluate(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        boxes, scores = (each.astype(np.float32) for each in inputs)
+        boxes, scores, *given = (each.astype(np.float32) for each in inputs)
+        labels = given[0] if given else np.zeros_like(scores)
         boxes = np.broadcast_to(boxes, (*scores.shape, 4))
         indices = np.zeros((*scores.shape[:2], self.capacity), np.int32)
         best, counts = np.full(indices.shape, -np.inf), np.zeros(scores.shape[:2], np.int32)
         for row in np.ndindex(counts.shape):
-            kept = self._select(boxes[row], scores[row])
+            kept = self._select(boxes[row], scores[row], labels[row])
             counts[row] = len(kept)
             indices[row][: len(kept)], best[row][: len(kept)] = kept, scores[row][kept]
         return [indices, best, counts]
 
-    def _select(self, boxes: Array, scores: Array) -> list[int]:
+    def _select(self, boxes: Array, scores: Array, labels: Array) -> list[int]:
         waiting = np.flatnonzero(scores > np.float32(self.score_threshold))
         waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
         overlaps = np.zeros(len(scores), np.float32)
@@ -62,7 +65,8 @@ class NonMaxSuppression(Op):
             waiting = waiting[1:]
             if threshold > 0.5:
                 threshold *= np.float32(self.eta)
-            overlaps[waiting] = np.fmax(overlaps[waiting], _iou(boxes[kept[-1]], boxes[waiting]))
+            rivals = waiting[labels[waiting] == labels[kept[-1]]]
+            overlaps[rivals] = np.fmax(overlaps[rivals], _iou(boxes[kept[-1]], boxes[rivals]))
             waiting = waiting[overlaps[waiting] <= threshold]
         return kept
 

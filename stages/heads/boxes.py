@@ -1,4 +1,4 @@
-"""What all detectors share: candidates are chosen on the device, then suppressed and mapped on the host."""
+"""What all detectors share: boxes are chosen and suppressed on the device, and mapped on the host."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
@@ -38,7 +38,7 @@ Details = Callable[[int, Box], Mapping[str, Any]]  # from a row's index and fram
 class BoxFilter:
     classes: Classes
     score: float
-    iou: float | None  # None where the model leaves no duplicates
+    iou: float | None  # None where the model or the device leaves no duplicates
     max_detections: int
     weak_score: float = 1.0  # boxes from here up to `score` go to the tracker
 
@@ -177,5 +177,5 @@ class DetectorWriter(HeadWriter):
         **others: Tensor,
     ) -> Detector:
         """`tables`, side by side, have the columns of a Row and then those of `extra`."""
-        graph = self.select_rows(network, tables, filter.score, filter.capacity, **others)
-        return Detector(graph, filter, extra)
+        graph = self.select_rows(network, tables, filter.score, filter.capacity, filter.iou, **others)
+        return Detector(graph, attrs.evolve(filter, iou=None), extra)

@@ -8,8 +8,11 @@ import numpy as np
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
+from headrace.graph.layers.indexing import gather
 from headrace.graph.layers.quantization import dequantize
+from headrace.graph.layers.rearrange import sliced
 from headrace.graph.ops.candidates import SelectRows
+from headrace.graph.ops.detection import NonMaxSuppression
 from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.ops.movement import Movement
 from headrace.graph.ops.quantization import Dequantize, Quantize
@@ -92,22 +95,56 @@ class HeadWriter(GraphWriter):
         return self.finish({**outputs, **state}, metadata=network.metadata, states=network.states)
 
     def select_rows(
-        self, network: Graph, tables: Sequence[Tensor], threshold: float, capacity: int, **others: Tensor
+        self,
+        network: Graph,
+        tables: Sequence[Tensor],
+        threshold: float,
+        capacity: int,
+        iou: float | None = None,
+        **others: Tensor,
     ) -> Graph:
-        """End with the best rows of the tables, whose first column is the score. See `selected_rows`."""
+        """End with the best rows of the tables, whose first column is the score. See `selected_rows`.
+
+        With `iou`, a class and a box follow the score, and boxes are suppressed within each class.
+        """
         op = SelectRows(threshold, min(capacity, tables[0].shape[0]))
         rows, count = self.apply_many(op, *tables)
+        if iou is not None:
+            rows, count = self._survivors(rows, count, iou)
         return self.replace_outputs(network, {_ROWS: rows, _COUNT: count, **others})
+
+    def _survivors(self, rows: Tensor, count: Tensor, iou: float) -> tuple[Tensor, Tensor]:
+        length = rows.shape[0]
+        table = self.reshape(rows, (1, 1, *rows.shape))
+        scores, labels = (
+            self.reshape(sliced(self, table, {3: slice(at, at + 1)}), (1, 1, length)) for at in (0, 1)
+        )
+        is_real = self.map("less", self.constant(np.arange(length), np.int32), count)
+        kept, _, count = self.apply_many(
+            NonMaxSuppression(length, iou),
+            sliced(self, table, {3: slice(2, 6)}),
+            self.map("where", is_real, scores, -np.inf),
+            labels,
+        )
+        return gather(self, rows, self.reshape(kept, (length,))), self.reshape(count, (1,))
 
 
 def with_threshold(graph: Graph, threshold: float) -> Graph:
     """A graph from `HeadWriter.select_rows`, with another threshold."""
-    rows = graph.outputs[_ROWS]
     nodes = [
-        attrs.evolve(node, op=SelectRows(threshold, rows.shape[0])) if rows in node.outputs else node
+        attrs.evolve(node, op=SelectRows(threshold, node.op.capacity))
+        if isinstance(node.op, SelectRows)
+        else node
         for node in graph.nodes
     ]
     return attrs.evolve(graph, nodes=tuple(nodes))
+
+
+def without_spare_rows(outputs: Mapping[str, Array]) -> Mapping[str, Array]:
+    """A batch's outputs, less the selected rows that no frame fills."""
+    if _ROWS not in outputs:
+        return outputs
+    return {**outputs, _ROWS: outputs[_ROWS][:, : outputs[_COUNT].max()]}
 
 
 def selected_rows(outputs: Mapping[str, Array]) -> Array:

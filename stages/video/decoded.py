@@ -26,6 +26,7 @@ from headrace.stages.video.workers import Workers, send_descriptor
 log = get_logger(__name__)
 
 _MOST_THREADS = 8
+_LEASES_IN_A_MESSAGE = 4  # for a file: waking its worker costs more than all else that a frame does
 _CLOSING_SECONDS = 5.0
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
 
@@ -33,12 +34,16 @@ _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after thes
 class _Loan:
     """One slab in one job. It goes back to the pool when neither the worker nor any frame holds it."""
 
-    def __init__(self, slabs: Slabs, need: messages.NeedMemory, connection: socket.socket) -> None:
+    def __init__(
+        self, slabs: Slabs, need: messages.NeedMemory, connection: socket.socket, is_live: bool
+    ) -> None:
         self._slabs = slabs
         self._connection: socket.socket | None = connection
         self.slab = slabs.take(need.block_bytes * need.blocks)
         self._block_bytes = need.block_bytes
         self._holders = 1  # the worker
+        self._returned: list[int] = []
+        self._worth_sending = 1 if is_live else min(need.blocks // 4, _LEASES_IN_A_MESSAGE)
 
     def lend(self, lease: int, form: messages.Format) -> Picture:
         self._holders += 1
@@ -46,9 +51,11 @@ class _Loan:
         return Picture(memory[offset : offset + form.size], form.layout)
 
     def take_back(self, leases: list[int]) -> None:
-        if self._connection is not None:
+        self._returned += leases
+        if self._connection is not None and len(self._returned) >= self._worth_sending:
             with contextlib.suppress(OSError):  # the job has ended, which its reader finds out for itself
-                self._connection.send(bytes(leases))
+                self._connection.send(bytes(self._returned))
+            self._returned.clear()
         self._let_go(len(leases))
 
     def end(self) -> None:
@@ -60,6 +67,7 @@ class _Loan:
         self._holders -= count
         if not self._holders:
             self._slabs.give_back(self.slab)
+            del self.slab  # a closed pipeline's channels may still hold its frames
 
 
 class DecodedReader:
@@ -162,7 +170,7 @@ class DecodedReader:
     async def _listen(self, stream: Stream, raw: socket.socket, connection: trio.socket.SocketType) -> float:
         hear = functools.partial(self._hear, stream, raw, bytearray())
         while True:
-            match message := await self._workers.switchboard.listen(raw, hear):
+            match message := await self._workers.switchboard.listen(raw, hear, self._source.is_live):
                 case messages.NeedMemory():
                     await self._lend_memory(message, raw, connection)
                 case messages.Ended():
@@ -186,7 +194,7 @@ class DecodedReader:
     async def _lend_memory(
         self, need: messages.NeedMemory, raw: socket.socket, connection: trio.socket.SocketType
     ) -> None:
-        outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw)
+        outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw, self._source.is_live)
         if outgrown is not None:
             outgrown.end()
         if prepare := self._workers.slabs.prepare:

@@ -25,9 +25,9 @@ def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowanc
         # Beyond those in flight, one waits for admission and one is on its way to replace it.
         return Allowance(source.max_in_flight + 2, source.max_in_flight + 2, 0)
     streams = max(open_streams, 1)
-    return Allowance(
-        2, min(-(-frames_wanted // streams) + 2, _MOST_FRAMES), min(STREAM_BYTES, POOL_BYTES // streams)
-    )
+    share = -(-frames_wanted // streams)
+    in_transit = 2 + min(share // 2, 4)  # being decoded, not yet heard of, or not yet given back
+    return Allowance(2, min(share + in_transit, _MOST_FRAMES), min(STREAM_BYTES, POOL_BYTES // streams))
 
 
 class Slab:

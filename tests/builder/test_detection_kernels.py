@@ -50,6 +50,7 @@ def suppressions(rng):
         (NonMaxSuppression(3, 0, 9), boxes_of(rng, 2, 1, 3), ties(2, 2, 3)),
         (NonMaxSuppression(45, 0.5, BELOW_ZERO), on_a_grid, ties(1, 3, 45)),
         (NonMaxSuppression(20, 0.3, 0), boxes_of(rng, 2, 3, 45).astype("f2"), ties(2, 3, 45).astype("f2")),
+        (NonMaxSuppression(300, 0.2), boxes_of(rng, 1, 1, 300), ties(1, 1, 300), ties(1, 1, 300)),
         (NonMaxSuppression(99, 0.9, -0.5, 0.97), boxes_of(rng, 1, 1, 601), F(rng.normal(size=(1, 2, 601)))),
         (
             NonMaxSuppression(70, 0.4),

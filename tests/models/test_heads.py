@@ -99,15 +99,21 @@ def test_an_end_to_end_export_is_not_suppressed_again(backends):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_suppression_matches_opencv(seed):
+@pytest.mark.parametrize("where", ["reference", "opencl", "a user's head"])
+def test_suppression_matches_opencv(seed, where):
     random = np.random.default_rng(seed)
     centres, sizes = random.uniform(100, 540, (400, 2)), random.uniform(40, 190, (400, 2))
     scores = random.uniform(0, 1, (400, 3)).astype(np.float32)
     table = np.hstack([centres, sizes, scores])
-    model = headrace.load(answering({"out": table.T[None]}, (640, 640)), "yolo", iou=0.3, score=0.5)
     boxes = np.hstack([centres - sizes / 2, sizes])
+    found = headrace.Candidates(
+        np.hstack([boxes[:, :2], centres + sizes / 2]), scores.max(1), scores.argmax(1)
+    )
+    reading = {"head": lambda outputs, context: found} if where == "a user's head" else {"preset": "yolo"}
+    model = headrace.load(answering({"out": table.T[None]}, (640, 640)), iou=0.3, score=0.5, **reading)
     kept = cv2.dnn.NMSBoxesBatched(boxes, scores.max(1), scores.argmax(1).astype(np.int32), 0.5, 0.3)
-    detections = model.predict(blank(640, 640), **REFERENCE).detections
+    backends = ["opencl" if where == "opencl" else "reference"]
+    detections = model.predict(blank(640, 640), backends=backends, precision="fp32").detections
     assert 30 < len(kept) < 300
     assert [each.class_id for each in detections] == scores.argmax(1)[kept].tolist()
     np.testing.assert_allclose([each.box[:2] for each in detections], boxes[kept, :2], atol=0.01)

@@ -1,5 +1,6 @@
 """Decode workers: they wait for the consumer, and their death costs a file nothing."""
 
+import gc
 import os
 import signal
 import time
@@ -110,3 +111,16 @@ def test_a_thousand_refused_connections_leave_nothing(monkeypatch):
     ):
         (descriptors, memory), (later_descriptors, later_memory) = use_after(200), use_after(1200)
     assert later_descriptors <= descriptors + 16 and later_memory < memory + 4 * 2**20
+
+
+def test_a_closed_pipeline_holds_no_shared_memory(clips):
+    def mapped():
+        gc.collect()
+        return sum("headrace-frames" in each.path for each in psutil.Process().memory_maps(grouped=False))
+
+    before = mapped()
+    with headrace.stream(number_reader(), [Source(clips["a"], loop=True)] * 2) as results:
+        wait_for(lambda: results.statistics().unread_results >= 16 and not results.statistics().free_slots)
+        assert mapped() == before + 2
+    wait_for(lambda: mapped() <= before)
+    assert results.statistics().streams["a"].state == "stopped"
