@@ -61,6 +61,7 @@ def test_stages_have_queues_of_their_own_and_wait_on_each_others_events(monkeypa
     ) as pipeline:
         try:  # had the host waited between stages, the later ones could not have been enqueued
             wait_for(lambda: len(set(gate.parts_enqueued)) == 3)
+            time.sleep(0.2)  # a GPU's driver stamps queueing and starting by two clocks
         finally:
             gate.open()
         results = list(pipeline)

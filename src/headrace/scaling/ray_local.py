@@ -53,6 +53,7 @@ def _serve() -> None:
         with without_api_server(), contextlib.redirect_stdout(sys.stderr):
             ray.init(
                 "local",
+                num_cpus=1,  # Ray keeps an idle process for each, and our workers ask for none
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,

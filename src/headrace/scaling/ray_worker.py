@@ -16,7 +16,7 @@ from headrace.pipeline.actor import describe
 from headrace.scaling.replica import Add, End, Report
 from headrace.scaling.shard import Shard
 
-_LINGER = 0.05  # a call through Ray costs as much as many results, so reports should be few
+_LINGER = 0.2  # a call through Ray costs as much as many results, so reports should be few
 _WARNINGS_KEPT = 100
 
 

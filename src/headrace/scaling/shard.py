@@ -17,7 +17,7 @@ from headrace.scaling.replica import Add, Capacity, End, Order, Report
 from headrace.scaling.resuming import Bookmark, ResumingReader
 from headrace.streaming.core import Core, Plan
 
-REPORT_SECONDS = 0.2  # between a replica's statistics, and so the longest wait for a report
+REPORT_SECONDS = 0.2  # between a replica's statistics, and so the longest wait for a first result
 _MOST_RESULTS = 512  # in a report
 _MOST_PICTURES = 16
 _LIVE_LINGER = 0.01
