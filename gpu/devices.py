@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,10 @@ class Device:
     @property
     def is_gpu(self) -> bool:
         return bool(self.cl_device.type & cl.device_type.GPU)
+
+    @property
+    def is_pocl(self) -> bool:
+        return self.driver.startswith("Portable Computing Language")
 
     @property
     def compute_capability(self) -> tuple[int, int]:
@@ -98,6 +103,18 @@ def select_device(wanted: str | int | None = None) -> Device:
             return device
     known = "; ".join(f"{device.index}: {device.name}" for device in devices)
     raise UsageError(f"No device matches {wanted!r}. Choose one by index or name: {known}.")
+
+
+def select_devices(wanted: str | Sequence[str | int]) -> list[Device]:
+    """Every device for "all", or else one for each name in the list."""
+    names = [device.index for device in require_devices()] if wanted == "all" else wanted
+    devices = list(map(select_device, names))
+    if not devices or len(set(devices)) < len(devices):
+        raise UsageError(
+            f"device is {wanted!r}, which names {'a device twice' if devices else 'none'}. "
+            "List each once, by its index in `headrace devices`, or pass 'all'."
+        )
+    return devices
 
 
 @functools.cache

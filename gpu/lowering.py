@@ -1,5 +1,6 @@
 """Turns one stage's graph into a list of kernel launches."""
 
+import gc
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -47,6 +48,7 @@ def lower(graph: Graph, target: Target, borders: Borders) -> list[Launch]:
             if tensor in graph.outputs.values():
                 view = lowering.view(tensor)
                 lowering.copy(view, borders.view(tensor, view.order))
+        gc.collect(1)  # a template's context is a cycle, which would hold on to drafts of the weights
     return lowering.launches
 
 

@@ -3,6 +3,7 @@
 Compiled programs are cached on disk: by the driver itself for PoCL and NVIDIA, by PyOpenCL for the rest.
 """
 
+import contextlib
 import functools
 import hashlib
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import platformdirs
 import pyopencl as cl
 
 from headrace.errors import DeviceError
@@ -20,12 +22,27 @@ from headrace.gpu.devices import Device
 # with this prefix, and come alive when its PTX is built again for sm_90a.
 HOPPER_ONLY = "//sm_90a "
 
+
+class _TemplateCache(jinja2.FileSystemBytecodeCache):
+    """Translating the templates would take a quarter of a warm start."""
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError):
+            Path(self.directory).mkdir(parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("kernels")),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    bytecode_cache=_TemplateCache(str(platformdirs.user_cache_path("headrace") / "templates")),
 )
 _templates.globals.update(zip=zip, tuple=tuple, min=min, max=max, HOPPER_ONLY=HOPPER_ONLY)
 

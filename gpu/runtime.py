@@ -1,5 +1,7 @@
 """Allocates and binds a plan, and enqueues its stages. Nothing here waits for the device once it runs."""
 
+import contextlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,11 +11,13 @@ import pyopencl as cl
 from headrace.errors import DeviceError
 from headrace.gpu.launch import Launch
 from headrace.gpu.plan import DevicePlan, StagePlan
+from headrace.gpu.precompile import Trial, other_cores_compiling
 from headrace.gpu.programs import build_program
 from headrace.gpu.views import Storage, View
 from headrace.graph.tensor import Array, Tensor
 
 _Call = tuple[cl.Kernel, tuple[int], tuple[int]]
+_SLOW_BUILD_SECONDS = 1.0  # then it was in no cache, and its kernels will take several times as long
 
 
 class DeviceModel:
@@ -45,6 +49,8 @@ class DeviceStage:
     def __init__(self, model: DeviceModel, plan: StagePlan, profile: bool) -> None:
         self.plan, self._model = plan, model
         self.queue = model.device.new_queue(profile)
+        source, names = plan.program(model.plan.target)
+        trials = _trials(names, plan.launches)
         self._arena = model.allocate(plan.arena_bytes)
         self._constants = model.allocate(plan.constant_bytes)
         for storage, offset in plan.offsets.items():
@@ -57,11 +63,15 @@ class DeviceStage:
             for tensor in plan.graph.outputs.values()
             if tensor in model.plan.on_host
         }
-        source, names = plan.program(model.plan.target)
+        started = time.perf_counter()
         program = build_program(model.device, source) if names else None
+        is_new_and_large = time.perf_counter() - started > _SLOW_BUILD_SECONDS
         self._kernels = [self._bound(program, *each) for each in zip(names, plan.launches, strict=True)]
         self._calls: dict[tuple[int, int], list[_Call]] = {}
-        self._warm_up()
+        with contextlib.ExitStack() as helpers:
+            if is_new_and_large and model.device.is_pocl:
+                helpers.enter_context(other_cores_compiling(model.device, source, trials))
+            self._warm_up()
 
     def upload(self, tensor: Tensor, frames: Array, slot: int) -> list[cl.Event]:
         """Start a copy to a border. Its event must be kept until it has completed."""
@@ -142,3 +152,10 @@ class DeviceStage:
             cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
         self.launch(0, 1, None)
         self.queue.finish()
+
+
+def _trials(names: Sequence[str], launches: Sequence[Launch]) -> list[Trial]:
+    return [
+        Trial(name, launch.group_size, [(view.storage.nbytes, view.offset) for view in launch.views])
+        for name, launch in dict(zip(names, launches, strict=True)).items()
+    ]

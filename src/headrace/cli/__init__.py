@@ -1,5 +1,6 @@
 """The `headrace` command."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -9,6 +10,7 @@ from headrace.cli import status
 from headrace.errors import HeadraceError, PipelineError, SourceError
 
 _COMMANDS = ("run", "demo", "devices", "inspect", "bench", "tune")
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # by default, collecting takes a tenth of the start
 
 
 class _Commands(click.Group):
@@ -24,6 +26,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             with status.Interrupts() as ctx.obj:
                 return super().invoke(ctx)

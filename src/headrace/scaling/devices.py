@@ -19,20 +19,6 @@ if TYPE_CHECKING:
     from headrace.gpu.devices import Device
 
 
-def select_devices(wanted: str | Sequence[str | int]) -> list["Device"]:
-    """Every device for "all", or else one for each name in the list."""
-    from headrace.gpu.devices import require_devices, select_device
-
-    names = [device.index for device in require_devices()] if wanted == "all" else wanted
-    devices = list(map(select_device, names))
-    if not devices or len(set(devices)) < len(devices):
-        raise UsageError(
-            f"device is {wanted!r}, which names {'a device twice' if devices else 'none'}. "
-            "List each once, by its index in `headrace devices`, or pass 'all'."
-        )
-    return devices
-
-
 @contextlib.asynccontextmanager
 async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Fleet]:
     wanted = plan.execution["device"]
@@ -45,6 +31,7 @@ async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Fleet]:
 
 
 def _devices_for(plan: Plan) -> list["Device"]:
+    from headrace.gpu.devices import select_devices
     from headrace.stages.execution import OPENCL, ExecutionSettings
 
     wanted = plan.execution["device"]
