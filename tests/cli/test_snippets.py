@@ -60,7 +60,13 @@ def provide(folder, snippet):
         stand_in(folder / name)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize(
+    "page",
+    [
+        *(page for page in PAGES if blocks(page, "python")),
+        pytest.param("docs/scaling.md", marks=pytest.mark.slow),
+    ],
+)
 def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for server in (headrace.Preview, headrace.Metrics):  # their usual ports may be in use
