@@ -78,12 +78,11 @@ class DecodedReader:
         source: Source,
         workers: Workers,
         shares: Callable[[Source], tuple[Allowance, int]],
-        resume: int = 0,
     ) -> None:
         self._source, self._workers, self._shares = source, workers, shares
         self._location = source.location  # now, in case the program changes its folder
         self._origin, self._gap = Position(), 0.0
-        self._position = Position(resume)
+        self._position = Position()
         self._is_recording: bool | None = None
         self._last_seen = 0.0
         self._deaths_seen = 0
