@@ -101,6 +101,7 @@ class _Video:
     def __init__(self, path: Path, size: tuple[int, int], start: float) -> None:
         self.path, self._size, self._start = path, size, start
         self._last_tick, self._last_keyframe = -_FIRST_STEP, 0
+        self._has_failed = False
         with self._errors():
             path.unlink(missing_ok=True)  # writing through a link could reach a file outside the folder
             self._container = av.open(f"file:{path}", "w", format="mp4", container_options=_MUXER)
@@ -129,8 +130,9 @@ class _Video:
                 self._container.mux(packet)
 
     def close(self) -> None:
+        said_already = contextlib.suppress(PipelineError) if self._has_failed else contextlib.nullcontext()
         try:
-            with self._errors(), self._container:
+            with said_already, self._errors(), self._container:
                 self._container.mux(self._track.encode())
         finally:
             with contextlib.suppress(OSError):
@@ -141,6 +143,7 @@ class _Video:
         try:
             yield
         except (OSError, av.FFmpegError) as error:
+            self._has_failed = True
             raise PipelineError(
                 f"Cannot write {self.path}: {error.strerror}. What it holds so far still plays. "
                 "Make room, or choose another folder."

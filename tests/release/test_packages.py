@@ -34,7 +34,7 @@ def wheel_from_sdist(folder):
 
 
 def git_url(folder):
-    return f"git+{ROOT.as_uri()}"
+    return ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips insist on a host
 
 
 def users_folder(folder):

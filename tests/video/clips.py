@@ -70,10 +70,11 @@ def write(
     """`ticks` are times in units of 1 / rate. `tags` are FFmpeg's numbers for the colour space and range."""
     with av.open(f"file:{path}", "w", format=container, options=container_options) as output:
         track = output.add_stream(codec, rate=rate, options={**_QUICK.get(codec, {}), **(options or {})})
-        track.height, track.width = pictures[0].shape[:2]
-        track.pix_fmt, track.codec_context.thread_count = pix_fmt, 1
+        encoder = track.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count = pix_fmt, 1
         if tags:
-            track.codec_context.colorspace, track.codec_context.color_range = tags
+            encoder.colorspace, encoder.color_range = tags
         prepare(track)
         for picture, tick in zip(pictures, ticks or itertools.count(), strict=False):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24").reformat(
