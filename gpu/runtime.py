@@ -50,7 +50,6 @@ class DeviceStage:
         self.plan, self._model = plan, model
         self.queue = model.device.new_queue(profile)
         source, names = plan.program(model.plan.target)
-        trials = _trials(names, plan.launches)
         self._arena = model.allocate(plan.arena_bytes)
         self._constants = model.allocate(plan.constant_bytes)
         for storage, offset in plan.offsets.items():
@@ -70,7 +69,9 @@ class DeviceStage:
         self._calls: dict[tuple[int, int], list[_Call]] = {}
         with contextlib.ExitStack() as helpers:
             if is_new_and_large and model.device.is_pocl:
-                helpers.enter_context(other_cores_compiling(model.device, source, trials))
+                helpers.enter_context(
+                    other_cores_compiling(model.device, source, _trials(names, plan.launches))
+                )
             self._warm_up()
 
     def upload(self, tensor: Tensor, frames: Array, slot: int) -> list[cl.Event]:

@@ -1,27 +1,23 @@
 """The supervisor owns every task of a pipeline, and sees each frame, slot and lease home."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
 
 import trio
 
 from headrace.errors import HeadraceError, PipelineError, SourceError, UsageError
-from headrace.log import get_logger
 from headrace.pipeline.actor import Actor, OnBatch, SupervisedActor, describe, first_of
 from headrace.pipeline.batcher import Batch, Batcher
 from headrace.pipeline.fork import Branches, links_of, start_chain
 from headrace.pipeline.loops import TrioLoop
-from headrace.pipeline.outbox import EventLog, Outbox
+from headrace.pipeline.outbox import Outbox
 from headrace.pipeline.readers import Reader, read_to_end
+from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
-from headrace.pipeline.stream import ENDED, Item, Policy, Stream, release
-
-log = get_logger(__name__)
+from headrace.pipeline.stream import Item, Policy, Stream, release
 
 MAX_OPEN_STREAMS = 512
 MAX_STREAMS = 100_000  # with those that wait their turn
-ENDED_STREAMS_KEPT = 10_000
 
 
 def unique_name(wanted: str, taken: Collection[str], first_suffix: int = 2) -> str:
@@ -53,21 +49,19 @@ class Supervisor:
         on_ready: Callable[[Sequence[Item]], None] = lambda items: None,
     ) -> None:
         """`on_ready` sees frames that are about to be delivered, while they still hold their leases."""
-        self._batcher, self._max_open, self._failure_level = batcher, max_open, failure_level
+        self._batcher, self._max_open = batcher, max_open
         self._actors: dict[str, SupervisedActor] = {}
         self._on_batch, self._on_ready = on_batch, on_ready
         self._links = links_of(actors, self._supervise)
         loop = TrioLoop()
         self.outbox = Outbox(max(2 * batcher.size, 16), lambda: loop.call_soon(batcher.wake))
-        self.events = EventLog()
-        self._streams: dict[str, Stream] = {}
-        self._ended: deque[Stream] = deque()
+        self.roster = Roster[Stream](failure_level)
+        self.events = self.roster.events
         self._queued: dict[Stream, Reader] = {}
         self._open: dict[Stream, trio.CancelScope] = {}
         self._taking_turns = 0
         self._batches: set[Batch] = set()
         self._nursery: trio.Nursery | None = None
-        self.active_streams = 0
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Runs until it is cancelled, or raises the one error that ended the pipeline."""
@@ -95,15 +89,11 @@ class Supervisor:
     def add(self, name: str, source: str, reader: Reader, policy: Policy) -> None:
         if self._nursery is None:
             raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
-        if name in self._streams and self._streams[name].state not in ENDED:
-            raise UsageError(
-                f"There is a stream named {name!r} already. Remove it first, or use another name."
-            )
+        self.roster.check_free(name)
         always_open = len(self._open) - self._taking_turns + (not policy.takes_turns)
         check_stream_counts(len(self._open) + len(self._queued) + 1, always_open, self._max_open)
-        stream = Stream(name, source, policy, self._batcher.notice_offer, self._publish)
-        self._streams[name] = stream
-        self.active_streams += 1
+        stream = Stream(name, source, policy, self._batcher.notice_offer, self.roster.publish)
+        self.roster.enrol(stream)
         self.outbox.expect_stream()
         if policy.takes_turns and self._taking_turns >= self._max_open:
             self._queued[stream] = reader
@@ -112,9 +102,7 @@ class Supervisor:
 
     def remove(self, name: str) -> None:
         """No result of the stream is delivered after this. Its frames drain in the background."""
-        stream = self._streams.get(name)
-        if stream is None:
-            raise UsageError(f"There is no stream named {name!r}. See statistics().streams for the names.")
+        stream = self.roster.find(name)
         stream.is_removed, stream.last_wanted = True, -1
         stream.enter("removed")
         self.outbox.discard(stream)
@@ -123,13 +111,9 @@ class Supervisor:
             self._batcher.close(stream)
         self._batcher.wake()
 
-    def forget(self, name: str) -> None:
-        """From any thread, leave a stream whose end has been taken out of the statistics."""
-        self._streams.pop(name, None)
-
     def statistics(self) -> Statistics:
         return Statistics(
-            streams={name: stream.statistics() for name, stream in self._streams.copy().items()},
+            streams=self.roster.statistics(),
             stages={name: actor.statistics() for name, actor in self._actors.items()},
             slots=self._batcher.slots,
             free_slots=len(self._batcher.free_slots),
@@ -141,14 +125,6 @@ class Supervisor:
         name = unique_name(actor.name, self._actors)
         self._actors[name] = SupervisedActor(actor, name, self._fail, self._on_batch)
         return self._actors[name]
-
-    def _publish(self, stream: Stream) -> None:
-        self.events.publish(stream)
-        if stream.state == "failed":
-            log.log(self._failure_level, "stream failed", stream=stream.name, error=stream.error)
-        if stream.state in ENDED:
-            self.active_streams -= 1
-            self.events.changed.notify()
 
     def _start(self, stream: Stream, reader: Reader) -> None:
         assert self._nursery is not None
@@ -218,11 +194,7 @@ class Supervisor:
         if self._queued and self._taking_turns < self._max_open:
             following = next(iter(self._queued))
             self._start(following, self._queued.pop(following))
-        self._ended.append(stream)
-        if len(self._ended) > ENDED_STREAMS_KEPT:
-            oldest = self._ended.popleft()
-            if self._streams.get(oldest.name) is oldest:
-                self.forget(oldest.name)
+        self.roster.retire(stream)
 
     async def _wind_up(self) -> None:
         async with trio.open_nursery() as nursery:

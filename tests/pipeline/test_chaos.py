@@ -86,10 +86,10 @@ async def churn(rig, rng, streams, removals):
             with contextlib.suppress(UsageError):
                 if rng.random() < 0.65:
                     camera = rig.add(name, *random_camera(rng))
-                    streams[camera] = rig.supervisor._streams[name]
+                    streams[camera] = rig.supervisor.roster.find(name)
                 else:
                     rig.supervisor.remove(name)
-                    removals.setdefault(rig.supervisor._streams[name], len(rig.results))
+                    removals.setdefault(rig.supervisor.roster.find(name), len(rig.results))
 
 
 @pytest.mark.parametrize("seed", range(80))

@@ -1,7 +1,6 @@
 """Places streams on replicas, gathers their results, and moves the streams of one that is lost."""
 
 import logging
-from collections import deque
 from collections.abc import Sequence
 
 import attrs
@@ -10,10 +9,11 @@ import trio
 from headrace.errors import DeviceError, PipelineError, UsageError
 from headrace.log import get_logger
 from headrace.pipeline.loops import Signal
-from headrace.pipeline.outbox import EventLog, Outbox
+from headrace.pipeline.outbox import Outbox
+from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
-from headrace.pipeline.stream import ENDED, Policy, Stream
-from headrace.pipeline.supervisor import ENDED_STREAMS_KEPT, MAX_OPEN_STREAMS, MAX_STREAMS
+from headrace.pipeline.stream import ENDED, Policy
+from headrace.pipeline.supervisor import MAX_OPEN_STREAMS, MAX_STREAMS
 from headrace.scaling.account import Account
 from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Capacity, End, Order, Remove, Replica, Report, WorkerLost
@@ -56,13 +56,11 @@ class Coordinator:
 
     def __init__(self, replicas: Sequence[Replica], max_open: int, *, logs_failures: bool) -> None:
         self._seats = [Seat(replica) for replica in replicas]
-        self._max_open, self._failure_level = max_open, logging.WARNING if logs_failures else logging.INFO
-        self.outbox, self.events = Outbox(_UNREAD_RESULTS, lambda: None), EventLog()
-        self.active_streams = 0
+        self._max_open = max_open
+        self.roster = Roster[Account](logging.WARNING if logs_failures else logging.INFO)
+        self.outbox, self.events = Outbox(_UNREAD_RESULTS, lambda: None), self.roster.events
         self.measured: dict[Replica, Capacity] = {}
         self._untried, self._hopeful, self._tried = set(self._seats), set(self._seats), Signal()
-        self._streams: dict[str, Account] = {}
-        self._ended: deque[Account] = deque()
         self._queued: dict[Account, None] = {}
         self._open: dict[Account, trio.CancelScope] = {}
         self._homeless: dict[Account, None] = {}
@@ -90,10 +88,7 @@ class Coordinator:
     def add(self, name: str, source: Source, policy: Policy, relay: Relay | None) -> None:
         if self._nursery is None:
             raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
-        if name in self._streams and self._streams[name].state not in ENDED:
-            raise UsageError(
-                f"There is a stream named {name!r} already. Remove it first, or use another name."
-            )
+        self.roster.check_free(name)
         room = MAX_OPEN_STREAMS * len(self._hopeful)
         is_full = not policy.takes_turns and len(self._open) - self._taking_turns >= room
         if is_full or len(self._open) + len(self._queued) >= MAX_STREAMS:
@@ -101,8 +96,8 @@ class Coordinator:
                 f"Too many streams: these devices or workers take {room} open at once, and {MAX_STREAMS} "
                 "with the files that wait their turn. Use more of them."
             )
-        self._streams[name] = account = Account(name, source, policy, relay, self._publish)
-        self.active_streams += 1
+        account = Account(name, source, policy, relay, self.roster.publish)
+        self.roster.enrol(account)
         self.outbox.expect_stream()
         if policy.takes_turns and self._taking_turns >= self._max_open:
             self._queued[account] = None
@@ -110,9 +105,7 @@ class Coordinator:
             self._start(account)
 
     def remove(self, name: str) -> None:
-        account = self._streams.get(name)
-        if account is None:
-            raise UsageError(f"There is no stream named {name!r}. See statistics().streams for the names.")
+        account = self.roster.find(name)
         account.is_removed = True
         account.enter("removed")
         self.outbox.discard(account)
@@ -130,21 +123,13 @@ class Coordinator:
             for stage in statistics.stages.values()
         ]
         return Statistics(
-            streams={name: account.statistics() for name, account in self._streams.copy().items()},
+            streams=self.roster.statistics(),
             stages={stage.name: stage for stage in stages},
             slots=sum(each.slots for each in known.values()),
             free_slots=sum(each.free_slots for each in known.values()),
             unread_results=len(self.outbox),
             recent_latencies=self.outbox.recent_latencies(),
         )
-
-    def _publish(self, stream: Stream) -> None:
-        self.events.publish(stream)
-        if stream.state == "failed":
-            log.log(self._failure_level, "stream failed", stream=stream.name, error=stream.error)
-        if stream.state in ENDED:
-            self.active_streams -= 1
-            self.events.changed.notify()
 
     def _start(self, account: Account) -> None:
         assert self._nursery is not None
@@ -175,11 +160,7 @@ class Coordinator:
         if self._queued and self._taking_turns < self._max_open:
             del self._queued[following := next(iter(self._queued))]
             self._start(following)
-        self._ended.append(account)
-        if len(self._ended) > ENDED_STREAMS_KEPT:
-            oldest = self._ended.popleft()
-            if self._streams.get(oldest.name) is oldest:
-                del self._streams[oldest.name]
+        self.roster.retire(account)
 
     async def _mind(self, seat: Seat) -> None:
         replica, restarts = seat.replica, 0

@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 
 @contextlib.asynccontextmanager
 async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Fleet]:
-    wanted = plan.execution["device"]
-    if plan.trace is not None:
-        raise UsageError(f"A trace follows one device, and device is {wanted!r}. Trace each by itself.")
     with contextlib.closing(Lane("compile")) as lane:  # a driver is slow to load
         devices = await lane.run(functools.partial(_devices_for, plan))
     plan = attrs.evolve(plan, steps=shared(plan.steps))

@@ -118,7 +118,7 @@ class Shard(Core):
         return entries
 
     def _forget(self, name: str) -> None:
-        self.supervisor.forget(name)
+        self.supervisor.roster.forget(name)
         self._readers.pop(name, None)
         self._reported.pop(name, None)
         self._live.discard(name)

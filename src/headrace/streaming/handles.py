@@ -118,6 +118,9 @@ class _Handle:
     def _new_core(self, host: Loop | None) -> Core:
         if not self._plan.has_several_devices:
             return Core(self._plan, host)
+        if self._plan.trace is not None:  # before a core makes the file
+            wanted = self._plan.execution["device"]
+            raise UsageError(f"A trace follows one device, and device is {wanted!r}. Trace each by itself.")
         from headrace.scaling.core import ShardedCore  # it builds on this package
         from headrace.scaling.devices import open_devices
 
@@ -182,7 +185,7 @@ class _Handle:
 
     def _has_no_more_events(self) -> bool:
         core = self._core
-        return core.is_closed or not (self._keep_open or core.supervisor.active_streams)
+        return core.is_closed or not (self._keep_open or core.supervisor.roster.active)
 
     def _has_news(self, seen: int) -> bool:
         return self._core.supervisor.events.count > seen or self._has_no_more_events()
