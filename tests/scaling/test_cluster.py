@@ -20,6 +20,7 @@ import trio
 import headrace
 from headrace import Result, Source, Stage
 from headrace.scaling import ray_local, ray_replicas, ray_session
+from headrace.scaling.coordinator import Seat
 from tests.cli.files import HEADRACE, fill, write_frames
 from tests.live.rtsp import reserved_port
 from tests.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
@@ -38,6 +39,12 @@ def _private_ray():
             patch.setenv(name, value)
         patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _equal_workers(monkeypatch):
+    """On a busy machine one may measure twice the other's capacity, and get every stream."""
+    monkeypatch.setattr(Seat, "load_with_one_more", property(lambda seat: len(seat.streams)))
 
 
 @pytest.fixture(scope="module")
