@@ -18,7 +18,7 @@ test-all: .venv/with-test
 	$(PYTEST)
 
 conformance: .venv/with-test
-	$(BIN)/python -m tests.conformance
+	$(BIN)/python -m tests.graph.conformance
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check

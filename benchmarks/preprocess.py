@@ -10,12 +10,12 @@ import av
 import numpy as np
 import pyopencl as cl
 
-from headrace.gpu.devices import select_device
-from headrace.gpu.preprocess import Preprocessor
-from headrace.gpu.sampling import Target
-from headrace.stages.decoding.pixels import planes_of
-from headrace.stages.feed import Feed
-from headrace.stages.preprocess import plan_row
+from headrace.gpu.driver.devices import select_device
+from headrace.gpu.pictures.preprocess import Preprocessor
+from headrace.gpu.pictures.sampling import Target
+from headrace.stages.pictures.feed import Feed
+from headrace.stages.pictures.preprocess import plan_row
+from headrace.stages.sources.worker.pixels import planes_of
 
 SLOTS = 3
 SECONDS = 1.0

@@ -9,11 +9,11 @@ import numpy as np
 import pyopencl as cl
 
 from headrace.errors import DeviceError
-from headrace.gpu.launch import Launch
-from headrace.gpu.plan import DevicePlan, StagePlan
-from headrace.gpu.precompile import Trial, other_cores_compiling
-from headrace.gpu.programs import build_program
-from headrace.gpu.views import Storage, View
+from headrace.gpu.compiler.launch import Launch
+from headrace.gpu.compiler.plan import DevicePlan, StagePlan
+from headrace.gpu.compiler.views import Storage, View
+from headrace.gpu.driver.precompile import Trial, other_cores_compiling
+from headrace.gpu.driver.programs import build_program
 from headrace.graph.tensor import Array, Tensor
 
 _Call = tuple[cl.Kernel, tuple[int], tuple[int]]

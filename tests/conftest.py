@@ -1,6 +1,7 @@
 import pytest
 
-from headrace.gpu.tuning_file import FOLDER_VARIABLE
+from headrace.gpu.compiler.tuning_file import FOLDER_VARIABLE
+from tests.stages.sources.clips import counting
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -8,3 +9,14 @@ def _no_tuning_of_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(FOLDER_VARIABLE, str(tmp_path_factory.mktemp("tuning")))
         yield
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Of 40, 23 and 1 frames, numbered from 0, 100 and 200."""
+    folder = tmp_path_factory.mktemp("clips")
+    return {
+        "a": counting(folder / "a.mp4", 40),
+        "b": counting(folder / "b.mkv", 23, 100, size=(160, 90)),
+        "c": counting(folder / "c.mp4", 1, 200),
+    }

@@ -20,7 +20,7 @@ from ai_edge_litert.interpreter import Interpreter
 import headrace
 from benchmarks.agreement import oracle
 from benchmarks.peers import common, video
-from headrace.gpu.devices import select_device
+from headrace.gpu.driver.devices import select_device
 
 SCORE, IOU = 0.3, 0.45
 

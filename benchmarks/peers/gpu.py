@@ -21,7 +21,7 @@ import headrace
 from benchmarks.export_models import YOLOS, input_size, seeded_module
 from benchmarks.peers import common, video
 from benchmarks.streams.decode_share import decoding_alone
-from headrace.gpu.devices import select_device
+from headrace.gpu.driver.devices import select_device
 
 SECONDS, STREAMS, BATCH = 0.2, 16, 32
 CANDIDATES = 50  # seeded weights detect nothing, so the threshold is set to pass this many boxes a frame

@@ -14,7 +14,7 @@ import numpy as np
 import headrace
 from benchmarks.peers.common import in_turns, print_ratios
 from benchmarks.streams import common
-from tests.video.clips import echo
+from tests.stages.sources.clips import echo
 
 
 def read(results, seconds, consume=lambda result: None):

@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 
 import headrace
-from tests.live.rtsp import MEDIAMTX, NEEDS_MEDIAMTX, Server
+from tests.stages.sources.clips import echo, smooth, write
+from tests.stages.sources.live.rtsp import MEDIAMTX, NEEDS_MEDIAMTX, Server
 from tests.streaming.watching import workers_of
-from tests.video.clips import echo, smooth, write
 
 FPS = 25
 

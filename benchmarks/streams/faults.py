@@ -6,8 +6,8 @@ import time
 
 import headrace
 from benchmarks.streams import common
-from tests.live.reading import reading
-from tests.live.rtsp import HOST, reserved_port, url_of
+from tests.stages.sources.live.reading import reading
+from tests.stages.sources.live.rtsp import HOST, reserved_port, url_of
 from tests.streaming.watching import wait_for
 
 GOOD = list("abcde")

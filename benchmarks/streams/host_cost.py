@@ -6,7 +6,7 @@ import time
 
 import headrace
 from benchmarks.streams.common import chosen_model, footage, scratch_folder, workers_cpu_seconds
-from tests.video.clips import numbered
+from tests.stages.sources.clips import numbered
 
 
 def measure(name, sources, arguments):

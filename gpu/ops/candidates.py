@@ -2,10 +2,10 @@
 
 import itertools
 
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.operands import Operand, literal
-from headrace.gpu.registry import lowers
-from headrace.gpu.views import ceil_div
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.operands import Operand, literal
+from headrace.gpu.compiler.registry import lowers
+from headrace.gpu.compiler.views import ceil_div
 from headrace.graph.graph import Node
 from headrace.graph.ops.candidates import BestClass, SelectRows
 

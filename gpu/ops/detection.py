@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from headrace.gpu.layout import allocate
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.registry import lowers
+from headrace.gpu.compiler.layout import allocate
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.registry import lowers
 from headrace.graph.graph import Node
 from headrace.graph.ops.detection import NonMaxSuppression, RoiAlign
 

@@ -1,7 +1,7 @@
 """Chains of elementwise ops that follow no other kernel."""
 
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.registry import lowers
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.registry import lowers
 from headrace.graph.graph import Node
 from headrace.graph.ops.elementwise import Cast, Elementwise
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace.gpu.epilogue import Epilogue
-from headrace.gpu.layout import allocate
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.registry import lowers
-from headrace.gpu.views import View, ceil_div, replaced
+from headrace.gpu.compiler.epilogue import Epilogue
+from headrace.gpu.compiler.layout import allocate
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.registry import lowers
+from headrace.gpu.compiler.views import View, ceil_div, replaced
 from headrace.graph.graph import Node
 from headrace.graph.ops.indexing import Accumulate, GatherElements, ScatterElements, TopK
 

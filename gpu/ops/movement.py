@@ -1,9 +1,9 @@
 """Ops that rearrange elements. Most become views, and cost nothing."""
 
-from headrace.gpu.layout import allocate
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.padding import pad
-from headrace.gpu.registry import lowers
+from headrace.gpu.compiler.layout import allocate
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.padding import pad
+from headrace.gpu.compiler.registry import lowers
 from headrace.graph.graph import Node
 from headrace.graph.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from headrace.gpu.epilogue import Epilogue
-from headrace.gpu.layout import allocate
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.operands import literal
-from headrace.gpu.registry import lowers
-from headrace.gpu.views import View, replaced
+from headrace.gpu.compiler.epilogue import Epilogue
+from headrace.gpu.compiler.layout import allocate
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.operands import literal
+from headrace.gpu.compiler.registry import lowers
+from headrace.gpu.compiler.views import View, replaced
 from headrace.graph.graph import Node
 from headrace.graph.ops.pooling import Pool, value_range
 from headrace.graph.ops.window import Window

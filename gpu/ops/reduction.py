@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.operands import literal
-from headrace.gpu.registry import lowers
-from headrace.gpu.views import ceil_div
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.operands import literal
+from headrace.gpu.compiler.registry import lowers
+from headrace.gpu.compiler.views import ceil_div
 from headrace.graph.graph import Node
 from headrace.graph.ops.pooling import value_range
 from headrace.graph.ops.reduction import ArgReduce, Reduce, Softmax, Standardize

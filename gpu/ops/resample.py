@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from headrace.gpu.lowering import Lowering
-from headrace.gpu.registry import lowers
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.registry import lowers
 from headrace.graph.graph import Node
 from headrace.graph.ops.resample import Resample
 

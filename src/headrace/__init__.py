@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from headrace.loading import load
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
     from headrace.scaling.cluster import open_cluster
-    from headrace.stages.crops import Crops
-    from headrace.stages.heads.custom import Candidates, HeadContext
-    from headrace.stages.masks import Mask, Segmentation
-    from headrace.stages.model import Model
-    from headrace.stages.recording import VideoWriter
-    from headrace.stages.results import Classification, Detection, Result
+    from headrace.stages.models.heads.custom import Candidates, HeadContext
+    from headrace.stages.models.model import Model
+    from headrace.stages.results.masks import Mask, Segmentation
+    from headrace.stages.results.result import Classification, Detection, Result
+    from headrace.stages.sinks.videos import VideoWriter
+    from headrace.stages.sources.source import Source
+    from headrace.stages.steps.crops import Crops
+    from headrace.stages.steps.wiring import Fork
     from headrace.stages.tracking import Tracker
-    from headrace.stages.video import Source
-    from headrace.stages.wiring import Fork
     from headrace.streaming import BlockingPipeline, Pipeline, open_pipeline, stream
     from headrace.watching.metrics import Metrics
     from headrace.watching.preview import Preview
@@ -76,15 +76,15 @@ _NAMES_BY_MODULE = {
     "loading": ["load"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
     "scaling.cluster": ["open_cluster"],
-    "stages.crops": ["Crops"],
-    "stages.heads.custom": ["Candidates", "HeadContext"],
-    "stages.masks": ["Mask", "Segmentation"],
-    "stages.model": ["Model"],
-    "stages.recording": ["VideoWriter"],
-    "stages.results": ["Classification", "Detection", "Result"],
+    "stages.steps.crops": ["Crops"],
+    "stages.models.heads.custom": ["Candidates", "HeadContext"],
+    "stages.results.masks": ["Mask", "Segmentation"],
+    "stages.models.model": ["Model"],
+    "stages.sinks.videos": ["VideoWriter"],
+    "stages.results.result": ["Classification", "Detection", "Result"],
     "stages.tracking": ["Tracker"],
-    "stages.video": ["Source"],
-    "stages.wiring": ["Fork"],
+    "stages.sources.source": ["Source"],
+    "stages.steps.wiring": ["Fork"],
     "streaming": ["BlockingPipeline", "Pipeline", "open_pipeline", "stream"],
     "watching.metrics": ["Metrics"],
     "watching.preview": ["Preview"],

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from headrace.errors import UsageError
 from headrace.graph.importers import read_model
 from headrace.graph.tensor import Array, Tensor
-from headrace.stages.execution import Execution, ExecutionSettings, Work
+from headrace.stages.execution.compiled import Execution, ExecutionSettings, Work
 
 if TYPE_CHECKING:
     from headrace.graph.importers import ModelSource

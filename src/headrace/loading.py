@@ -9,16 +9,16 @@ from pathlib import Path
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.importers import ModelSource, read_model
-from headrace.stages.classes import choose_classes
-from headrace.stages.feed import Channels, picture_axes, picture_input
-from headrace.stages.heads.custom import HeadFunction, raw_head, user_head
-from headrace.stages.heads.head import Head, Reading
-from headrace.stages.labels import Labels, LabelSource, read_labels
-from headrace.stages.metadata import stated_labels, stated_preset, stated_size
-from headrace.stages.model import Model
-from headrace.stages.overrides import Overrides
-from headrace.stages.presets import advice, find_preset, make_head
-from headrace.stages.transform import Align, Fit, Size
+from headrace.stages.models.classes import choose_classes
+from headrace.stages.models.heads.custom import HeadFunction, raw_head, user_head
+from headrace.stages.models.heads.head import Head, Reading
+from headrace.stages.models.labels import Labels, LabelSource, read_labels
+from headrace.stages.models.metadata import stated_labels, stated_preset, stated_size
+from headrace.stages.models.model import Model
+from headrace.stages.models.overrides import Overrides
+from headrace.stages.models.presets import advice, find_preset, make_head
+from headrace.stages.pictures.feed import Channels, picture_axes, picture_input
+from headrace.stages.pictures.transform import Align, Fit, Size
 
 TRIAL_SIZE = (640, 640)  # lets a model with open sizes be read far enough to see its metadata
 

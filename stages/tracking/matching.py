@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from headrace.stages.results import Detection
+from headrace.stages.results.result import Detection
+from headrace.stages.results.values import Box
 from headrace.stages.tracking.track import Track
-from headrace.stages.values import Box
 
 # Detectors waver between classes such as car and truck, but a person must not take a bicycle's id.
 _OVERLAP_ACROSS_CLASSES = 0.6

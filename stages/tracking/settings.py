@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import attrs
 
 from headrace.errors import UsageError
-from headrace.stages.values import is_number
+from headrace.stages.results.values import is_number
 
 if TYPE_CHECKING:
-    from headrace.stages.model import Model
+    from headrace.stages.models.model import Model
 
 
 @attrs.frozen(kw_only=True)
@@ -32,8 +32,8 @@ class Tracker:
 
 def prepare_model(model: "Model", tracker: Tracker) -> "Model":
     """The same model, whose findings also hold the `weak_detections` that the tracker wants."""
-    from headrace.stages.heads.boxes import Detector
-    from headrace.stages.heads.custom import UserHead
+    from headrace.stages.models.heads.boxes import Detector
+    from headrace.stages.models.heads.custom import UserHead
 
     if not isinstance(model.head, Detector | UserHead):
         raise UsageError(

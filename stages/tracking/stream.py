@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from headrace.stages.results import Detection, Result
+from headrace.stages.results.result import Detection, Result
 from headrace.stages.tracking.matching import Boxes, Costs, best_pairs
 from headrace.stages.tracking.settings import Tracker
 from headrace.stages.tracking.track import Track

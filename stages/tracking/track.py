@@ -6,8 +6,8 @@ for both axes, and plain arithmetic replaces the matrices.
 
 import math
 
-from headrace.stages.results import Detection
-from headrace.stages.values import Box
+from headrace.stages.results.result import Detection
+from headrace.stages.results.values import Box
 
 _JITTER = 0.05**2  # the variance of a detector's box
 _FIRST_SPEED = 5.0**2  # the variance of the speed of an object that was seen once, in sizes a second

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import onnx
 
-from tests.models.networks import blank, blob_detector, blob_frames, colour_classifier
+from tests.stages.models.networks import blank, blob_detector, blob_frames, colour_classifier
 
 COLOURS = ["red", "green", "blue"]
 HEADRACE = [sys.executable, "-m", "headrace"]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from headrace.bench.capacity import find_capacity, is_served
 from headrace.bench.runs import Run, Window, end_to_end
-from headrace.gpu.devices import select_device
+from headrace.gpu.driver.devices import select_device
 from tests.cli.files import HEADRACE, fill, run
 
 WINDOW = Window(10.0, 1000, 0, [10.0] * 4, [0.01], 0.1, 0.0, 0.3, 3.0, 10**8)

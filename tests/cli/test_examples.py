@@ -10,9 +10,10 @@ import onnx
 import pytest
 
 from tests.cli.files import fill, run, write_frames
-from tests.models.networks import answering, blank, blob_frames
+from tests.stages.models.networks import answering, blank, blob_frames
+from tests.support.paths import ROOT
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture(scope="module")

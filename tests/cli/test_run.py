@@ -11,9 +11,9 @@ import onnx
 import pytest
 
 from headrace import Result
-from headrace.gpu.devices import select_device
+from headrace.gpu.driver.devices import select_device
 from tests.cli.files import HEADRACE, fill, run, write_clip
-from tests.models.networks import echo
+from tests.stages.models.networks import echo
 
 ON_HOST = [*HEADRACE, "run", "--backends", "reference"]
 EARLIER = "an earlier run\n" * 1000

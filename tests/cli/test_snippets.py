@@ -6,7 +6,6 @@ import inspect
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,9 +15,9 @@ from PIL import Image
 
 import headrace
 from tests.cli.files import HEADRACE, fill, run
-from tests.models.networks import answering, blob_detector, blob_frames
+from tests.stages.models.networks import answering, blob_detector, blob_frames
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("cli", "models", "results", "tracking", "watching"))]
 SLOW_COMMANDS = ("demo", "tune")  # each has a test of its own
 

@@ -1,6 +1,6 @@
 """Plans, which cost no compiling."""
 
-from headrace.stages.execution import Blueprint, ExecutionSettings
+from headrace.stages.execution.compiled import Blueprint, ExecutionSettings
 
 
 def plan_of(graph, **settings):

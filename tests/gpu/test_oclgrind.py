@@ -20,7 +20,7 @@ def complaints(tmp_path, *arguments):
 def test_the_simulator_notices_a_write_past_the_end(tmp_path):
     script = """
 import pyopencl as cl
-from headrace.gpu.devices import select_device
+from headrace.gpu.driver.devices import select_device
 device = select_device()
 program = cl.Program(device.context, "kernel void past(global int *x) { x[4] = 1; }").build()
 program.past(device.new_queue(), (1,), None, cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 16)).wait()
@@ -31,13 +31,15 @@ program.past(device.new_queue(), (1,), None, cl.Buffer(device.context, cl.mem_fl
 @pytest.mark.parametrize(
     "tests",
     [
-        pytest.param("tests/gpu/test_kernels.py::test_kernels_match_the_reference", marks=pytest.mark.slow),
-        "tests/gpu/test_products.py::test_products_match_the_reference",
-        pytest.param("tests/gpu/test_winograd.py", marks=pytest.mark.slow),
         pytest.param(
-            "tests/gpu/test_kernels.py::test_random_movements_match_the_reference", marks=pytest.mark.slow
+            "tests/gpu/ops/test_kernels.py::test_kernels_match_the_reference", marks=pytest.mark.slow
         ),
-        pytest.param("tests/gpu/test_products.py", marks=pytest.mark.slow),
+        "tests/gpu/ops/test_products.py::test_products_match_the_reference",
+        pytest.param("tests/gpu/ops/test_winograd.py", marks=pytest.mark.slow),
+        pytest.param(
+            "tests/gpu/ops/test_kernels.py::test_random_movements_match_the_reference", marks=pytest.mark.slow
+        ),
+        pytest.param("tests/gpu/ops/test_products.py", marks=pytest.mark.slow),
     ],
 )
 def test_kernels_are_clean(tests, tmp_path):

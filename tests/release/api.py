@@ -2,14 +2,14 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import click
 
 import headrace
 from headrace.cli import main
+from tests.support.paths import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+PAGE = ROOT / "docs" / "api.md"
 _LIST = re.compile(r"(```text\n).*?(?=```)", re.DOTALL)
 _NEVER_CALLED = {  # users are given one, or derive from it
     *("BlockingPipeline", "Frame", "Graph", "HeadContext", "Model", "Pipeline", "Stage", "Tensor"),

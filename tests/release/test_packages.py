@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.cli.files import fill, run
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 FOLDERS = ("pipeline", "graph", "gpu", "stages")
 
 

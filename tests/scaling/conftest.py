@@ -1,6 +1,6 @@
 import pytest
 
-from tests.video.clips import counting
+from tests.stages.sources.clips import counting
 
 
 @pytest.fixture(scope="session")

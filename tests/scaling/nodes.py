@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from headrace.scaling.ray_local import without_api_server
+from headrace.scaling.ray.local import without_api_server
 
 ROOT = Path(__file__).parents[2]
 # By default, Ray takes half a minute to give a node up.

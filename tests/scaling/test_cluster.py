@@ -19,14 +19,16 @@ import trio
 
 import headrace
 from headrace import Result, Source, Stage
-from headrace.scaling import ray_local, ray_replicas, ray_session
 from headrace.scaling.coordinator import Seat
+from headrace.scaling.ray import local as ray_local
+from headrace.scaling.ray import replicas as ray_replicas
+from headrace.scaling.ray import session as ray_session
 from tests.cli.files import HEADRACE, fill, write_frames
-from tests.live.rtsp import reserved_port
-from tests.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
 from tests.scaling.nodes import Nodes, actors_of, kill_all
+from tests.stages.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
+from tests.stages.sources.clips import counting, number_reader
+from tests.stages.sources.live.rtsp import reserved_port
 from tests.streaming.watching import is_gone, wait_for
-from tests.video.clips import counting, number_reader
 
 FRAMES = 2000  # more than all buffers between a decoder and the consumer hold
 

@@ -8,7 +8,6 @@ import random
 import sys
 import threading
 import time
-from pathlib import Path
 
 import attrs
 import pytest
@@ -19,9 +18,10 @@ from headrace import Result, Source, Stage
 from headrace.scaling import capacity
 from tests.cli.files import HEADRACE, fill, run
 from tests.scaling.twins import twins
+from tests.stages.sources.clips import Run, number_reader, numbered
 from tests.streaming.scenes import scene, square_finder
 from tests.streaming.watching import leaving_nothing
-from tests.video.clips import Run, number_reader, numbered
+from tests.support.paths import ROOT
 
 ALL = {"backends": ["opencl"], "device": "all", "precision": "fp32", "stages": 1, "batch": 2}
 TWO_CPUS = {**os.environ, "POCL_DEVICES": "pthread pthread"}
@@ -36,9 +36,9 @@ def assert_whole(run, name, first, count=120):
 
 FAILING_A_REAL_DEVICE = """
 import json, sys, pytest, headrace
-from headrace.gpu.devices import list_devices
+from headrace.gpu.driver.devices import list_devices
 from tests.scaling.twins import Devices
-from tests.video.clips import number_reader
+from tests.stages.sources.clips import number_reader
 
 devices = Devices(pytest.MonkeyPatch(), list_devices())
 assert len({each.cl_device.int_ptr for each in devices.found}) > 1
@@ -54,7 +54,7 @@ print(json.dumps({name: [each.value for each in results if each.stream == name] 
 
 def test_failing_one_of_the_drivers_two_devices_loses_no_frame(long_clips):
     done = run(
-        Path(__file__).parents[2],
+        ROOT,
         sys.executable,
         "-c",
         FAILING_A_REAL_DEVICE,

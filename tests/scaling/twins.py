@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from headrace.gpu import devices
+from headrace.gpu.driver import devices
 from headrace.scaling import capacity
-from headrace.stages.execution import DevicePart
+from headrace.stages.execution.compiled import DevicePart
 
 
 class Broken:

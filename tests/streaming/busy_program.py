@@ -11,9 +11,9 @@ import anyio
 
 import headrace
 from headrace import Source, Stage
-from tests.live.rtsp import HOST, reserved_port, url_of
+from tests.stages.sources.clips import number_reader, numbered
+from tests.stages.sources.live.rtsp import HOST, reserved_port, url_of
 from tests.streaming.watching import wait_for
-from tests.video.clips import number_reader, numbered
 
 
 class Stuck(Stage):

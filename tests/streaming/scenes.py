@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 import headrace
-from tests.video.clips import echo
+from tests.stages.sources.clips import echo
 
 COLOURS = ["red", "green", "blue"]
 WIDTH, HEIGHT, SIDE = 128, 64, 12

@@ -4,10 +4,10 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from tests.streaming.watching import PATIENCE, is_gone, wait_for, workers_of
+from tests.support.paths import ROOT
 
 SIGNALS = {"Ctrl-C": signal.SIGINT, "SIGTERM": signal.SIGTERM, "kill -9": signal.SIGKILL}
 WAYS_OUT = ["break", "raise", *SIGNALS]
@@ -24,7 +24,7 @@ class Stopped(NamedTuple):
 def stop_a_busy_program(host_kind, way_out, clip):
     with subprocess.Popen(
         [sys.executable, "-m", "tests.streaming.busy_program", host_kind, clip],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -14,11 +14,11 @@ from onnx import helper
 
 import headrace
 from headrace import Source
-from headrace.stages.execution import DevicePart
-from headrace.stages.trace import Trace
-from tests.models.networks import onnx_model
+from headrace.stages.execution.compiled import DevicePart
+from headrace.stages.execution.trace import Trace
+from tests.stages.models.networks import onnx_model
+from tests.stages.sources.clips import Run, numbered
 from tests.streaming.watching import leaving_nothing, wait_for
-from tests.video.clips import Run, numbered
 
 DEVICE = {"backends": ["opencl"], "precision": "fp32"}
 

@@ -1,16 +1,16 @@
 """The snippets in the pages on pipelines run, with small models in place of the zoo's."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 import headrace
-from tests.models.networks import colour_classifier
+from tests.stages.models.networks import colour_classifier
+from tests.stages.sources.clips import write
 from tests.streaming.scenes import COLOURS, scene, square_finder
-from tests.video.clips import write
+from tests.support.paths import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 PRINTED = {
     "streams": ["door 9 red", "2 frames; [("],
     "embedding": ["yard green"],

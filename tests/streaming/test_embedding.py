@@ -11,9 +11,9 @@ import pytest
 
 import headrace
 from headrace import Frame, Result, Source, Stage
-from tests.models.networks import REFERENCE
+from tests.stages.models.networks import REFERENCE
+from tests.stages.sources.clips import Run, number_reader, numbered
 from tests.streaming.watching import PATIENCE, leaving_nothing
-from tests.video.clips import Run, number_reader, numbered
 
 NUMBERS = {"a": list(range(40)), "b": list(range(100, 123)), "c": [200]}
 

@@ -22,7 +22,7 @@ def workers_of(pid=None):
     found = []
     for child in psutil.Process(pid).children():
         with contextlib.suppress(psutil.NoSuchProcess):
-            if "headrace.stages.decoding.worker" in child.cmdline():
+            if "headrace.stages.sources.worker.main" in child.cmdline():
                 found.append(child)
     return found
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from headrace.gpu.devices import select_device
-from headrace.gpu.target import families
+from headrace.gpu.compiler.target import families
+from headrace.gpu.driver.devices import select_device
 from headrace.graph.reference import Interpreter
-from headrace.stages.execution import Execution, ExecutionSettings, Work
+from headrace.stages.execution.compiled import Execution, ExecutionSettings, Work
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 

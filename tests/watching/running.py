@@ -8,7 +8,7 @@ import time
 import httpx
 
 import headrace
-from tests.models.networks import REFERENCE, blob_detector, blob_frames
+from tests.stages.models.networks import REFERENCE, blob_detector, blob_frames
 
 AWKWARD = '<img src=x onerror="document.title=1"> \\ "é" 100%25+/../\n{a="b"}'
 

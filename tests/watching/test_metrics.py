@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 import headrace
-from tests.models.networks import blob_frames
+from tests.stages.models.networks import blob_frames
 from tests.watching.running import AWKWARD, get, pipeline_of
 
 

@@ -11,7 +11,7 @@ from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
 import headrace
-from tests.models.networks import blank, blob_frames
+from tests.stages.models.networks import blank, blob_frames
 from tests.watching.running import AWKWARD, camera, consumed, get, pipeline_of
 
 OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --no-first-run"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import headrace
-from tests.models.networks import blob_frames
+from tests.stages.models.networks import blob_frames
 from tests.watching.running import pipeline_of
 
 

@@ -12,7 +12,7 @@ import attrs
 from headrace.bench.ceilings import Ceilings
 from headrace.bench.runs import Run
 from headrace.errors import UsageError
-from headrace.stages.layer_times import LayerTime
+from headrace.stages.execution.layer_times import LayerTime
 
 VERSION = 1
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")

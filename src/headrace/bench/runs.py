@@ -13,7 +13,7 @@ import numpy as np
 import headrace
 from headrace.bench.usage import Usage
 from headrace.errors import SourceError
-from headrace.stages.measuring import Stopwatch
+from headrace.stages.execution.measuring import Stopwatch
 
 Bottleneck = Literal["decode", "launch", "device", "consumer"]
 

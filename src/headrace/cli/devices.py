@@ -5,9 +5,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from headrace.gpu.devices import require_devices
-from headrace.gpu.target import families
-from headrace.gpu.tuning_file import read_choices
+from headrace.gpu.compiler.target import families
+from headrace.gpu.compiler.tuning_file import read_choices
+from headrace.gpu.driver.devices import require_devices
 
 
 @click.command("devices")

@@ -8,7 +8,7 @@ import graphviz
 from headrace.cli.inspect_report import printable, refusals
 from headrace.graph.graph import Node
 from headrace.graph.partition import Subgraph
-from headrace.stages.execution import Blueprint
+from headrace.stages.execution.compiled import Blueprint
 
 _BACKEND_COLOURS = ("lightblue", "khaki", "palegreen", "plum", "peachpuff")
 _REFUSED_COLOUR = "salmon"

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from headrace.graph.graph import Graph
 from headrace.graph.partition import Placement, Subgraph
 from headrace.graph.tensor import Tensor
-from headrace.stages.execution import OPENCL, Blueprint
+from headrace.stages.execution.compiled import OPENCL, Blueprint
 
 if TYPE_CHECKING:
-    from headrace.gpu.plan import DevicePlan
+    from headrace.gpu.compiler.plan import DevicePlan
 
 _WIDEST_COLUMN = 60  # a longer cell pushes only its own row aside
 

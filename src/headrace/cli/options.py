@@ -151,7 +151,7 @@ def announce_device(execution_settings: Mapping[str, Any]) -> None:
     """Choose the device before anything slow, so that it fails early or is named in the first log line."""
     backends = execution_settings.get("backends", ("opencl",))
     if "opencl" in backends:
-        from headrace.gpu.devices import select_devices
+        from headrace.gpu.driver.devices import select_devices
 
         wanted = execution_settings.get("device", "auto")
         select_devices(wanted if wanted == "all" or isinstance(wanted, tuple) else [wanted])

@@ -11,9 +11,9 @@ from rich.progress import Progress
 
 from headrace.cli import options
 from headrace.cli.reading import input_shape_option, read_graph
-from headrace.gpu.tuning_file import add_choices
-from headrace.stages.execution import ExecutionSettings, default_batch
-from headrace.stages.tuning import Tuner
+from headrace.gpu.compiler.tuning_file import add_choices
+from headrace.stages.execution.compiled import ExecutionSettings, default_batch
+from headrace.stages.execution.tuning import Tuner
 
 
 @click.command("tune")

@@ -13,8 +13,8 @@ from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Add
 from headrace.scaling.resuming import Bookmark
 from headrace.scaling.tracks import TrackIds
-from headrace.stages.results import Result
-from headrace.stages.video.source import Source
+from headrace.stages.results.result import Result
+from headrace.stages.sources.source import Source
 
 _COUNTERS = ("skipped", "failed", "damaged", "reconnects")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from headrace.stages.execution import Work
-from headrace.stages.inference import Inference
-from headrace.stages.picture import Picture
-from headrace.stages.runs import driver_errors
+from headrace.stages.execution.compiled import Work
+from headrace.stages.models.inference import Inference
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.steps.runs import driver_errors
 
 _SECONDS = 0.1  # for each model, or one batch if that takes longer
 

@@ -12,10 +12,10 @@ from headrace.errors import UsageError
 from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.supervisor import check_stream_counts
 from headrace.scaling.core import Fleet, ShardedCore
-from headrace.scaling.ray_session import AUTO, LOCAL, connection
-from headrace.stages.model import Model
-from headrace.stages.video.source import Source, Target, check_number
-from headrace.stages.wiring import Fork
+from headrace.scaling.ray.session import AUTO, LOCAL, connection
+from headrace.stages.models.model import Model
+from headrace.stages.sources.source import Source, Target, check_number
+from headrace.stages.steps.wiring import Fork
 from headrace.streaming.core import Core, Plan
 from headrace.streaming.handles import BlockingPipeline, Pipeline, _Handle
 from headrace.streaming.naming import Sources, as_source
@@ -70,7 +70,7 @@ class _OnRay(_Handle):
 
 
 def _fleet(plan: Plan, workers: int | None) -> Fleet:
-    from headrace.scaling.ray_replicas import make_replicas  # Ray is slow to import
+    from headrace.scaling.ray.replicas import make_replicas  # Ray is slow to import
 
     replicas = make_replicas(plan, workers)
     return Fleet(replicas, plan.max_open * len(replicas))

@@ -18,7 +18,7 @@ from headrace.scaling.account import Account
 from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Capacity, End, Order, Remove, Replica, Report, WorkerLost
 from headrace.scaling.shard import REPORT_SECONDS
-from headrace.stages.video.source import Source
+from headrace.stages.sources.source import Source
 
 log = get_logger(__name__)
 

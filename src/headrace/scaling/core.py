@@ -10,12 +10,12 @@ from headrace.pipeline.loops import Loop, TrioLoop
 from headrace.scaling.coordinator import Coordinator
 from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Replica
-from headrace.stages.video.arrays import ArrayReader
-from headrace.stages.video.source import Source
+from headrace.stages.sources.arrays import ArrayReader
+from headrace.stages.sources.source import Source
 from headrace.streaming.core import Core, Plan
 
 if TYPE_CHECKING:
-    from headrace.gpu.devices import Device
+    from headrace.gpu.driver.devices import Device
 
 
 class Fleet(NamedTuple):

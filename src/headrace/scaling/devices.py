@@ -16,7 +16,7 @@ from headrace.scaling.sharing import shared
 from headrace.streaming.core import Plan
 
 if TYPE_CHECKING:
-    from headrace.gpu.devices import Device
+    from headrace.gpu.driver.devices import Device
 
 
 @contextlib.asynccontextmanager
@@ -28,8 +28,8 @@ async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Fleet]:
 
 
 def _devices_for(plan: Plan) -> list["Device"]:
-    from headrace.gpu.devices import select_devices
-    from headrace.stages.execution import OPENCL, ExecutionSettings
+    from headrace.gpu.driver.devices import select_devices
+    from headrace.stages.execution.compiled import OPENCL, ExecutionSettings
 
     wanted = plan.execution["device"]
     if OPENCL not in ExecutionSettings(**plan.execution).backends:

@@ -10,10 +10,10 @@ from headrace.errors import PipelineError
 from headrace.pipeline.readers import Reader
 from headrace.pipeline.statistics import Statistics, StreamEvent, StreamStatistics
 from headrace.scaling.resuming import Bookmark
-from headrace.stages.video.source import Source
+from headrace.stages.sources.source import Source
 
 if TYPE_CHECKING:
-    from headrace.gpu.devices import Device
+    from headrace.gpu.driver.devices import Device
 
 
 class WorkerLost(PipelineError):

@@ -6,10 +6,10 @@ from time import monotonic
 from typing import NamedTuple
 
 from headrace.pipeline.stream import Item, Stream
-from headrace.stages.decoding.messages import Allowance, Position
-from headrace.stages.video.decoded import DecodedReader
-from headrace.stages.video.source import Source
-from headrace.stages.video.workers import Workers
+from headrace.stages.sources.pool.decoded import DecodedReader
+from headrace.stages.sources.pool.workers import Workers
+from headrace.stages.sources.source import Source
+from headrace.stages.sources.worker.messages import Allowance, Position
 
 Lap = tuple[int, float | None, float]  # the position at which a reading began, and its gap
 

@@ -11,7 +11,7 @@ from headrace.pipeline import Frame, Stage
 from headrace.pipeline.loops import Lane, Signal
 from headrace.pipeline.ports import ports
 from headrace.pipeline.stage import is_async
-from headrace.stages.wiring import CheckedStep, ForkStep
+from headrace.stages.steps.wiring import CheckedStep, ForkStep
 
 
 def shared(steps: Sequence[CheckedStep]) -> list[CheckedStep]:

@@ -2,7 +2,7 @@
 
 import attrs
 
-from headrace.stages.results import Result
+from headrace.stages.results.result import Result
 
 
 class TrackIds:

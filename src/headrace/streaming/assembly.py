@@ -11,15 +11,15 @@ from headrace.pipeline.fork import Branches
 from headrace.pipeline.loops import Loop
 from headrace.pipeline.stage_actor import StageActor
 from headrace.pipeline.supervisor import unique_name
-from headrace.stages.actors import Upload, model_actors
-from headrace.stages.cascade import Cascade
-from headrace.stages.execution import ExecutionSettings, default_batch
-from headrace.stages.inference import Inference
-from headrace.stages.runs import DeviceWatch, ModelRun
-from headrace.stages.wiring import CheckedStep, CropsStep, ForkStep, ModelStep, model_steps
+from headrace.stages.execution.compiled import ExecutionSettings, default_batch
+from headrace.stages.models.inference import Inference
+from headrace.stages.steps.actors import Upload, model_actors
+from headrace.stages.steps.cascade import Cascade
+from headrace.stages.steps.runs import DeviceWatch, ModelRun
+from headrace.stages.steps.wiring import CheckedStep, CropsStep, ForkStep, ModelStep, model_steps
 
 if TYPE_CHECKING:
-    from headrace.gpu.staging import Uploader
+    from headrace.gpu.pictures.staging import Uploader
 
 
 class Assembly:
@@ -42,7 +42,7 @@ class Assembly:
         self.has_state = any(step.model.graph.states for step in self.inferences)
         self._uploader: Uploader | None = None
         if self.device and not self._is_one_model:
-            from headrace.gpu import staging
+            from headrace.gpu.pictures import staging
 
             if staging.needs_staging(self.device):
                 self._uploader = staging.Uploader(self.device, self.slots)

@@ -20,16 +20,16 @@ from headrace.pipeline.loops import Lane, Loop, Signal, TrioLoop, settle
 from headrace.pipeline.readers import Reader
 from headrace.pipeline.stream import BATCH_WAIT, Item, Policy
 from headrace.pipeline.supervisor import Supervisor
-from headrace.stages.decoding.messages import Allowance
-from headrace.stages.picture import Picture
-from headrace.stages.results import Result
-from headrace.stages.trace import Trace
-from headrace.stages.video.arrays import ArrayReader
-from headrace.stages.video.decoded import DecodedReader
-from headrace.stages.video.memory import allowance
-from headrace.stages.video.source import Source
-from headrace.stages.video.workers import Workers, open_workers
-from headrace.stages.wiring import CheckedStep
+from headrace.stages.execution.trace import Trace
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.results.result import Result
+from headrace.stages.sources.arrays import ArrayReader
+from headrace.stages.sources.pool.decoded import DecodedReader
+from headrace.stages.sources.pool.memory import allowance
+from headrace.stages.sources.pool.workers import Workers, open_workers
+from headrace.stages.sources.source import Source
+from headrace.stages.sources.worker.messages import Allowance
+from headrace.stages.steps.wiring import CheckedStep
 from headrace.streaming.naming import takes_turns
 
 if TYPE_CHECKING:
@@ -154,10 +154,10 @@ class Core:
             self.assembly = await lane.run(functools.partial(_compile, plan))
         finally:
             lane.close()
-        from headrace.stages.runs import DeviceWatch  # it came with the compiler
+        from headrace.stages.steps.runs import DeviceWatch  # it came with the compiler
 
         if (device := self.assembly.device) is not None and device.is_gpu:
-            from headrace.gpu.pinning import pin
+            from headrace.gpu.driver.pinning import pin
 
             workers.slabs.prepare = functools.partial(pin, device)
         batcher = Batcher(self.assembly.batch, self.assembly.slots)

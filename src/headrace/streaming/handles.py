@@ -13,16 +13,16 @@ from headrace.pipeline import Statistics, StreamEvent, StreamStatistics
 from headrace.pipeline.loops import Loop, current_loop, result_of
 from headrace.pipeline.stream import Item, Stream
 from headrace.pipeline.supervisor import check_stream_counts
-from headrace.stages.model import Model
-from headrace.stages.results import Result
+from headrace.stages.models.model import Model
+from headrace.stages.results.result import Result
+from headrace.stages.sources.source import Mode, Source, Target, check_mode, check_number
+from headrace.stages.steps.wiring import Chain, Fork, check_wiring, steps_of
 from headrace.stages.tracking import Tracker
-from headrace.stages.video.source import Mode, Source, Target, check_mode, check_number
-from headrace.stages.wiring import Chain, Fork, check_wiring, steps_of
 from headrace.streaming.core import Core, Plan, Tap
 from headrace.streaming.naming import Sources, as_source, check_name, named_sources, takes_turns
 
 if TYPE_CHECKING:
-    from headrace.gpu.devices import Device
+    from headrace.gpu.driver.devices import Device
 
 _FAILURES_NAMED = 5
 _TIME_SLICE = 0.002  # that a consumer may keep its event loop while results are ready

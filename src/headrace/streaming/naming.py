@@ -8,8 +8,8 @@ import numpy as np
 
 from headrace.errors import UsageError
 from headrace.pipeline.supervisor import check_stream_counts, unique_name
-from headrace.stages.video import urls
-from headrace.stages.video.source import Mode, Source, Target
+from headrace.stages.sources import urls
+from headrace.stages.sources.source import Mode, Source, Target
 
 Sources = Target | Source | Collection[Target | Source] | Mapping[str, Target | Source]
 

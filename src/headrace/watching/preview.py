@@ -18,9 +18,9 @@ from urllib.parse import quote, unquote
 
 import attrs
 
-from headrace.stages.drawing import jpeg
-from headrace.stages.picture import Picture
-from headrace.stages.results import Result
+from headrace.stages.pictures.drawing import jpeg
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.results.result import Result
 from headrace.watching.server import LOOPBACK, AnyPipeline, Reply, Server, checked, statistics_of
 
 _MAX_STREAMS = 64  # on the page, and so pictures in memory

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from headrace.errors import UsageError
 from headrace.pipeline import Statistics
-from headrace.stages.values import is_number
+from headrace.stages.results.values import is_number
 from headrace.streaming import BlockingPipeline, Pipeline
 
 AnyPipeline = Pipeline | BlockingPipeline

@@ -1,0 +1,1 @@
+"""From a graph to kernel launches and a memory plan."""

@@ -1,0 +1,98 @@
+"""A model's device stages as launches and memory plans. Nothing is compiled or allocated yet."""
+
+import itertools
+from collections.abc import Mapping, Sequence, Set
+from typing import Self
+
+import attrs
+
+from headrace.errors import DeviceError
+from headrace.gpu.compiler.launch import Launch
+from headrace.gpu.compiler.layout import Borders
+from headrace.gpu.compiler.lowering import lower
+from headrace.gpu.compiler.memory import ALIGNMENT, Block, largest_live_set, plan_arena
+from headrace.gpu.compiler.precision import half_tensors
+from headrace.gpu.compiler.target import Target
+from headrace.gpu.compiler.views import Storage, View, round_up
+from headrace.gpu.driver.programs import render
+from headrace.graph.graph import Graph
+from headrace.graph.tensor import Tensor
+
+
+@attrs.frozen(eq=False)
+class StagePlan:
+    graph: Graph
+    launches: Sequence[Launch]
+    offsets: Mapping[Storage, int]  # in bytes, in the arena or among the constants
+    blocks: Sequence[Block]
+    arena_bytes: int
+    constant_bytes: int
+
+    @classmethod
+    def of(cls, graph: Graph, launches: Sequence[Launch]) -> Self:
+        steps: dict[Storage, list[int]] = {}
+        for step, launch in enumerate(launches):
+            for view in launch.views:
+                steps.setdefault(view.storage, []).append(step)
+        constants = [storage for storage in steps if storage.constant is not None]
+        starts = [0, *itertools.accumulate(round_up(storage.nbytes, ALIGNMENT) for storage in constants)]
+        private = [storage for storage in steps if storage.constant is None and not storage.is_border]
+        blocks = [Block(storage.nbytes, steps[storage][0], steps[storage][-1]) for storage in private]
+        places, arena_bytes = plan_arena(blocks)
+        offsets = dict(zip(constants + private, starts[:-1] + places, strict=True))
+        return cls(graph, launches, offsets, blocks, arena_bytes, starts[-1])
+
+    @property
+    def live_bytes(self) -> int:
+        return largest_live_set(self.blocks)
+
+    def program(self, target: Target) -> tuple[str, list[str]]:
+        """The stage's source, and the name of each launch's kernel. Equal layers share one."""
+        names: dict[str, str] = {}
+        for launch in self.launches:
+            stem = launch.template.removesuffix(".cl").replace("/", "_")
+            names.setdefault(launch.source, f"{stem}_{len(names):05}")  # Oclgrind matches names by prefix
+        kernels = [source.replace("KERNEL", name, 1) for source, name in names.items()]
+        source = "\n\n".join([render("prelude.cl", target=target), *kernels])
+        return source, [names[launch.source] for launch in self.launches]
+
+
+@attrs.frozen(eq=False)
+class DevicePlan:
+    target: Target
+    stages: Sequence[StagePlan]
+    borders: Mapping[Tensor, View]
+    on_host: Set[Tensor]
+    slots: int
+
+    @classmethod
+    def of(cls, whole: Graph, graphs: Sequence[Graph], target: Target, slots: int) -> Self:
+        """`graphs` are the subgraphs of `whole` that run on the device, in order."""
+        on_device = {node for graph in graphs for node in graph.nodes}
+        on_host = {*whole.inputs, *whole.outputs.values()}
+        on_host.update(t for node in whole.nodes if node not in on_device for t in node.inputs + node.outputs)
+        borders = Borders(target.batch, half_tensors(whole) if target.half else frozenset(), on_host)
+        stages = [StagePlan.of(graph, lower(graph, target, borders)) for graph in graphs]
+        return cls(target, stages, borders.views, on_host, slots)
+
+    @property
+    def buffer_sizes(self) -> list[int]:
+        own = [size for stage in self.stages for size in (stage.arena_bytes, stage.constant_bytes)]
+        return own + [view.storage.nbytes for view in self.borders.values()] * self.slots
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.buffer_sizes)
+
+    def check_fits(self) -> None:
+        device = self.target.device
+        for needed, limit, where, remedy in (
+            (self.nbytes, device.cl_device.global_mem_size, "in all", "fp16"),
+            (max(self.buffer_sizes), device.cl_device.max_mem_alloc_size, "in one buffer", "more stages"),
+        ):
+            if needed > limit:
+                raise DeviceError(
+                    f"At batch {self.target.batch} the model needs {needed / 2**20:.0f} MiB of device memory "
+                    f"{where}, and {device.name} allows {limit / 2**20:.0f} MiB. "
+                    f"Use a smaller batch or input size, or {remedy}."
+                )

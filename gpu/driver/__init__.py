@@ -1,0 +1,1 @@
+"""What talks to an OpenCL driver: devices, programs and events."""

@@ -1,0 +1,85 @@
+"""Products on any GPU, in OpenCL C 1.2 with tiles in local memory."""
+
+import itertools
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.target import Target
+from headrace.gpu.compiler.views import ceil_div, round_up
+from headrace.gpu.ops.products.gemm import Gemm
+from headrace.gpu.ops.products.halves import as_halves, fits_half
+from headrace.gpu.ops.products.product import Product
+
+_LOCAL_BYTES = 32 * 1024  # what every device has
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    slab: int  # places along the inner axes in one step
+    own_rows: int  # of one work-item
+    own_columns: int
+    parts: int  # work-groups that share the inner axes
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}x{self.slab} own={self.own_rows}x{self.own_columns} /{self.parts}"
+
+    @property
+    def items(self) -> int:
+        return self.rows * self.columns // (self.own_rows * self.own_columns)
+
+    @property
+    def local_bytes(self) -> int:
+        return 8 * self.slab * (self.rows + 4 + self.columns)
+
+
+def multiply(lowering: Lowering, product: Product) -> None:
+    target, weights = lowering.target, product.weights
+    if product.x.dtype == np.float16 and weights.storage.constant is not None and fits_half(weights):
+        product = attrs.evolve(product, weights=as_halves(weights, product.window.rank + 1))
+    whole = Gemm.of(product.readied(lowering, product.x.dtype, chunk=4))
+    tile = lowering.choose(whole.describe("portable"), _tiles(whole, target))
+    gemm = whole.in_parts(tile.parts) if tile.parts > 1 else whole
+    lowering.launch(
+        "product/portable.cl",
+        inputs={"x": gemm.x, "weights": gemm.panels(lowering, tile.columns, gemm.weights.dtype)},
+        result=gemm.result,
+        work_groups=gemm.work_groups(tile.rows, tile.columns),
+        group_size=tile.items,
+        gemm=gemm,
+        tile=tile,
+    )
+    if tile.parts > 1:
+        whole.add_parts(lowering, gemm)
+
+
+def _tiles(gemm: Gemm, target: Target) -> list[Tile]:
+    """Those that fit the device, the likely fastest first."""
+    shapes = itertools.product(
+        (16, 32, 64, 128, 256), (8, 16, 32, 48, 64, 80, 96, 128), (8, 16), (4, 8), (4, 8)
+    )
+    tiles = [
+        tile
+        for shape in shapes
+        for parts in gemm.part_counts(chunk=4)
+        if min(32, target.largest_group) <= (tile := Tile(*shape, parts)).items <= target.largest_group
+        and tile.items % min(32, target.largest_group) == 0
+        and tile.own_columns <= tile.own_rows
+        and tile.local_bytes <= _LOCAL_BYTES
+    ]
+    return sorted(tiles, key=lambda tile: _cycles(tile, gemm, target.units))[: target.variants]
+
+
+def _cycles(tile: Tile, gemm: Gemm, units: int) -> float:
+    """An estimate for a unit that starts 128 operations a cycle, given enough work-items to choose from."""
+    groups = ceil_div(gemm.tiles(tile.rows, tile.columns) * tile.parts, units)
+    inner, sums = round_up(gemm.inner // tile.parts, tile.slab), tile.own_rows * tile.own_columns
+    staging = 5 * (tile.rows + tile.columns) / tile.items + 24 / tile.slab
+    operations = inner * (sums + 1.5 * (tile.own_rows + tile.own_columns) + staging) + 8 * sums + 100
+    busy = groups * tile.items / 128 * operations
+    alone = 1.3 * operations + inner / tile.slab * 200
+    adding = 8000 + gemm.result.output.size * tile.parts / units / 2 if tile.parts > 1 else 0
+    return float(np.hypot(busy, alone)) + adding

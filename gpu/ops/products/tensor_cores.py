@@ -1,0 +1,103 @@
+"""Products of halves on NVIDIA's tensor cores."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.padding import repacked
+from headrace.gpu.compiler.target import Target
+from headrace.gpu.compiler.views import ceil_div
+from headrace.gpu.ops.products.gemm import Gemm
+from headrace.gpu.ops.products.halves import as_halves
+from headrace.gpu.ops.products.product import Product
+
+_HALF = np.dtype(np.float16)
+_SLAB = 64
+_LOCAL_BYTES = {"mma": 48 * 1024, "wgmma": 224 * 1024}
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    ring: int  # slabs in local memory
+    lag: int  # slabs that may still be multiplying when the next starts
+    cached: bool  # whether x is read through the first-level cache
+    parts: int  # work-groups that share the inner axes
+
+    def __str__(self) -> str:
+        shape = f"{self.rows}x{self.columns} warps={self.warps} ring={self.ring} lag={self.lag}"
+        return f"{shape}{' cached' * self.cached} /{self.parts}"
+
+    @property
+    def sums(self) -> int:
+        """Of one thread."""
+        return self.rows * self.columns // (32 * self.warps)
+
+    def local_bytes(self, slabs: int) -> int:
+        return min(self.ring, slabs) * (self.rows + self.columns) * 2 * _SLAB
+
+
+def multiply(lowering: Lowering, product: Product) -> None:
+    target = lowering.target
+    if product.weights.storage.constant is not None:
+        product = attrs.evolve(product, weights=as_halves(product.weights, product.window.rank + 1))
+    product = product.readied(lowering, _HALF, chunk=8)
+    weights = product.weights
+    if weights.dtype != _HALF or not weights.is_aligned(weights.rank - 1, 8):
+        weights = repacked(lowering, weights, weights.shape, _HALF)
+    whole = Gemm.of(attrs.evolve(product, weights=weights))
+    tile = lowering.choose(whole.describe(target.family), _tiles(whole, target))
+    gemm = whole.in_parts(tile.parts) if tile.parts > 1 else whole
+    lowering.launch(
+        "product/tensor_cores.cl",
+        inputs={"x": gemm.x, "weights": gemm.weights},
+        result=gemm.result,
+        work_groups=gemm.work_groups(tile.rows, tile.columns),
+        group_size=32 * tile.warps,
+        gemm=gemm,
+        tile=tile,
+        run=math.gcd(tile.columns // 4, 8),
+        wgmma=target.family == "wgmma",
+    )
+    if tile.parts > 1:
+        whole.add_parts(lowering, gemm)
+
+
+def _tiles(gemm: Gemm, target: Target) -> list[Tile]:
+    """Those that fit the device, the likely fastest first."""
+    widths = [8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256]
+    widths = widths[: 1 + sum(width < gemm.features for width in widths)]
+    shapes = ((64, 4), (128, 4), (128, 8), (256, 8))
+    rings = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1)) if target.family == "wgmma" else ((2, 0), (3, 0), (4, 0))
+    has_overlap = gemm.inner > gemm.depth
+    tiles = []
+    for (rows, warps), columns, parts in itertools.product(shapes, widths, gemm.part_counts(chunk=_SLAB)):
+        slabs = ceil_div(gemm.inner // parts, _SLAB)
+        for ring, lag in rings:
+            if ring <= max(slabs, 2) and (ring < slabs or not lag):
+                tiles += [Tile(rows, columns, warps, ring, lag, c, parts) for c in {False, has_overlap}]
+    limit = _LOCAL_BYTES[target.family]
+    tiles = [t for t in tiles if t.sums <= 128 and t.local_bytes(ceil_div(gemm.inner, _SLAB)) <= limit]
+    return sorted(tiles, key=lambda tile: _cycles(tile, gemm, target))[: target.variants]
+
+
+def _cycles(tile: Tile, gemm: Gemm, target: Target) -> float:
+    """An estimate, from the rates of one unit's tensor cores and memory and the latency of a copy."""
+    slabs = ceil_div(gemm.inner // tile.parts, _SLAB)
+    groups = ceil_div(gemm.tiles(tile.rows, tile.columns) * tile.parts, target.units)
+    registers = 32 * tile.warps * (tile.sums + 56)
+    resident = max(1, min(groups, 224 * 1024 // tile.local_bytes(slabs), 65536 // registers))
+    depth = min(_SLAB, gemm.inner)
+    multiplying = tile.rows * max(tile.columns, 48) * depth / (3500 if target.family == "wgmma" else 1500)
+    copying = (tile.rows * (0.6 if tile.cached else 1) + tile.columns) * depth / 20
+    storing = tile.rows * tile.columns / 8
+    busy = groups * (slabs * max(multiplying, copying) + storing + 100)
+    waiting = 900 / max(1, tile.ring - 1 - tile.lag)
+    alone = ceil_div(groups, resident) * (slabs * max(waiting, multiplying + 150 * (1 - tile.lag)) + 2000)
+    adding = 8000 + gemm.result.output.size * tile.parts / target.units / 2 if tile.parts > 1 else 0
+    return math.hypot(busy, alone) + adding

@@ -1,0 +1,1 @@
+"""The preprocessing kernel, and the way that pictures take to it."""

@@ -1,0 +1,1 @@
+"""Replicas on the workers of a Ray cluster."""

@@ -1,0 +1,138 @@
+"""The driver's side of Ray: one actor for each replica, each tied to a node."""
+
+import contextlib
+import logging
+import math
+import pickle
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import attrs
+import ray
+import trio
+from ray import cloudpickle
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from headrace.errors import HeadraceError, PipelineError, UsageError
+from headrace.pipeline.actor import describe
+from headrace.pipeline.loops import result_of
+from headrace.scaling.ray.worker import Worker
+from headrace.scaling.replica import Capacity, Order, Replica, Report, WorkerLost
+from headrace.streaming.core import Plan
+
+_START_SECONDS = 20  # for an actor to start, not to compile
+_SILENCE_SECONDS = 20
+_CLOSE_SECONDS = 2
+
+
+class Spot(NamedTuple):
+    node_id: str
+    node_address: str
+    gpus: float
+
+
+def spots(nodes: Sequence[dict[str, Any]], workers: int | None, *, wants_gpu: bool) -> list[Spot]:
+    """One for each GPU, or for each node if there is none. More `workers` than that share them."""
+    alive = sorted((node for node in nodes if node["Alive"]), key=lambda node: node["NodeManagerAddress"])
+    gpus = [(turn, node) for node in alive for turn in range(int(node["Resources"].get("GPU", 0)))]
+    on_gpus = [node for _, node in sorted(gpus, key=lambda each: each[0])] if wants_gpu else []
+    homes = on_gpus or [node for node in alive if node["Resources"].get("CPU")]
+    if not homes:
+        raise PipelineError("No node of the Ray cluster offers a CPU. Start one: ray start --address=...")
+    count = workers or len(homes)
+    share = 1 / math.ceil(count / len(homes)) if on_gpus else 0
+    chosen = (homes[place % len(homes)] for place in range(count))
+    return [Spot(node["NodeID"], node["NodeManagerAddress"], share) for node in chosen]
+
+
+def make_replicas(plan: Plan, workers: int | None) -> list[Replica]:
+    """Blocks while it ships the models."""
+    try:
+        pickled = cloudpickle.dumps(attrs.evolve(plan, sources={}, taps=()))
+    except Exception as error:
+        raise UsageError(
+            f"The model or a stage cannot be sent to the workers: {describe(error)}. "
+            "Let a stage open its files, locks and connections in `start`."
+        ) from None
+    shipped = ray.put(pickled)
+    chosen = spots(ray.nodes(), workers, wants_gpu="opencl" in plan.execution["backends"])
+    return [_OnRay(number, spot, shipped) for number, spot in enumerate(chosen)]
+
+
+class _OnRay(Replica):
+    restarts = 3
+
+    def __init__(self, number: int, spot: Spot, plan: "ray.ObjectRef[bytes]") -> None:
+        self.name, self._spot, self._plan = f"worker {number} on {spot.node_address}", spot, plan
+        self._is_open = False
+
+    async def open(self) -> Capacity:
+        self._actor: Any = await trio.to_thread.run_sync(self._start)
+        await self._check_version()
+        capacity: Capacity = await self._ask(self._actor.open.remote(self._plan), math.inf)
+        self._is_open = True
+        return capacity
+
+    def _start(self) -> object:
+        actor = ray.remote(Worker).options(
+            num_cpus=0,  # it decodes on all of its node's cores
+            num_gpus=self._spot.gpus,
+            max_concurrency=3,
+            enable_task_events=False,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self._spot.node_id, soft=False),
+        )
+        return actor.remote(self.name)
+
+    async def _check_version(self) -> None:
+        ours = version("headrace")
+        try:
+            theirs = await self._answer(self._actor.version.remote(), _START_SECONDS)
+        except WorkerLost as error:
+            if "No module named 'headrace" not in str(error.__cause__):
+                raise WorkerLost(f"{error} Check that its node is up, and that its GPU is free.") from None
+            theirs = None
+        if theirs != ours:
+            raise UsageError(
+                f"This is Headrace {ours}, and {self.name} has {theirs or 'none that runs on Ray'}. "
+                f"On every node: pip install 'headrace[ray]=={ours}'"
+            )
+
+    async def obey(self, orders: Sequence[Order]) -> None:
+        with contextlib.suppress(WorkerLost):  # the next report finds that out
+            await self._ask(self._actor.obey.remote(cloudpickle.dumps(orders)), math.inf)
+
+    async def report(self, *, with_results: bool) -> Report:
+        report: Report = await self._ask(self._actor.report.remote(with_results), _SILENCE_SECONDS)
+        return report
+
+    async def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            with contextlib.suppress(HeadraceError):
+                await self._ask(self._actor.close.remote(), _CLOSE_SECONDS)
+        if actor := vars(self).pop("_actor", None):
+            with trio.move_on_after(_CLOSE_SECONDS):  # it blocks while the head is down
+                await trio.to_thread.run_sync(ray.kill, actor, abandon_on_cancel=True)
+
+    async def _ask(self, call: "ray.ObjectRef[bytes]", seconds: float) -> Any:
+        value, warnings = pickle.loads(await self._answer(call, seconds))
+        for logger, level, message in warnings:
+            logging.getLogger(logger).log(level, "%s on=%r", message, self.name)
+        if isinstance(value, HeadraceError):
+            raise value
+        return value
+
+    async def _answer(self, call: "ray.ObjectRef[Any]", seconds: float) -> Any:
+        answer, waited = call.future(), 0
+        try:
+            # Counting seconds, where a deadline would do, keeps a suspended driver from blaming its workers.
+            while (waited := waited + 1) <= seconds:
+                with trio.move_on_after(1):
+                    return await result_of(answer)
+        except RayTaskError as error:
+            raise PipelineError(f"The pipeline on {self.name} failed: {describe(error.cause)}.") from error
+        except RayError as error:
+            raise WorkerLost(f"Ray lost {self.name} ({type(error).__name__}).") from error
+        raise WorkerLost(f"No answer came from {self.name} for {seconds} s.")

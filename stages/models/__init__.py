@@ -1,0 +1,1 @@
+"""A network, with how to feed it and how to read its outputs."""

@@ -1,0 +1,108 @@
+"""A model made ready to run: pictures in, findings out."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from headrace.errors import SourceError
+from headrace.graph.tensor import Array
+from headrace.stages.execution.compiled import Execution, ExecutionSettings, Work
+from headrace.stages.models.heads.head import without_spare_rows
+from headrace.stages.models.model import Model
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.pictures.preprocess import plan_row, sample
+from headrace.stages.pictures.transform import Rectangle, Transform
+from headrace.stages.results.result import Findings
+
+if TYPE_CHECKING:
+    from headrace.gpu.pictures.preprocess import Preprocessor
+    from headrace.gpu.pictures.staging import Uploaded
+
+
+class Inference:
+    """Preprocessing, the network with the device's part of its head, and the host's part of the head.
+
+    Making one blocks while it compiles and warms up.
+    """
+
+    def __init__(self, model: Model, settings: ExecutionSettings) -> None:
+        self.model = model
+        self.execution = Execution(model.head.graph, settings)
+        self._feed = model.feed
+        self._preprocessor = self._make_preprocessor(settings.profile)
+        if self.preprocesses_on_device:
+            # Some drivers finish compiling at the first launch.
+            work = Work(0, 1)
+            self.preprocess(work, [(Picture.from_rgb(np.zeros((2, 2, 3), np.uint8)), None)])
+            _wait(work)
+
+    @property
+    def preprocesses_on_device(self) -> bool:
+        return self._preprocessor is not None
+
+    def transform(self, picture: Picture, rectangle: Rectangle | None = None) -> Transform:
+        """The transform of one row. It raises for a rectangle that would fail its whole batch."""
+        return plan_row(self._feed, picture.layout, rectangle)[0]
+
+    def preprocess(
+        self, work: Work, rows: Sequence[tuple[Picture, Rectangle | None]], uploaded: "Uploaded | None" = None
+    ) -> Sequence[Transform]:
+        """Make the model's input for `work`, from a rectangle of each picture or from all of it.
+
+        On a device this only enqueues, and the pictures' bytes are free once `work.event` has completed.
+        Otherwise it blocks. `uploaded` says where the pictures lie on the device already.
+        """
+        transforms, jobs = [], []
+        for picture, rectangle in rows:
+            transform, sampling = plan_row(self._feed, picture.layout, rectangle)
+            if picture.data.size < sampling.extent:
+                raise SourceError(f"A picture has {picture.data.size} bytes, too few for {picture.layout}.")
+            transforms.append(transform)
+            jobs.append((picture.data, sampling))
+        if self._preprocessor is None:
+            batch = np.stack([sample(data, sampling, self._feed.target) for data, sampling in jobs])
+            work.inputs[self._feed.name] = batch.reshape(len(jobs), *self._feed.shape)
+        else:
+            work.event, in_use = self._preprocessor.enqueue(work.slot, jobs, uploaded)
+            work.transfers.extend(in_use)
+        return transforms
+
+    def outputs(self, work: Work) -> dict[str, Array]:
+        """Copies of what the head will read of a finished batch, frames first."""
+        lent = {name: work.value(tensor) for name, tensor in self.execution.graph.outputs.items()}
+        return {name: np.array(frames) for name, frames in without_spare_rows(lent).items()}
+
+    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
+        """The findings in one frame's outputs. A user's head may raise anything."""
+        return self.model.head.read(outputs, transform)
+
+    def run(self, picture: Picture) -> Findings:
+        """One picture from start to end, blocking, with any recurrent state at zero."""
+        work = Work(0, 1)
+        for tensor in self.model.graph.inputs:
+            if tensor.name in self.model.graph.states:
+                work.inputs[tensor.name] = np.zeros((1, *tensor.shape), tensor.dtype)
+        (transform,) = self.preprocess(work, [(picture, None)])
+        for part in self.execution.parts:
+            if not part.on_device:
+                _wait(work)
+            part.submit(work)
+        _wait(work)
+        outputs = self.outputs(work)
+        return self.read({name: frames[0, ...] for name, frames in outputs.items()}, transform)
+
+    def _make_preprocessor(self, profile: bool) -> "Preprocessor | None":
+        execution = self.execution
+        slots = (execution.device_input(self._feed.name, slot) for slot in range(execution.slots))
+        destinations = [buffer for buffer in slots if buffer is not None]
+        if execution.device is None or not destinations:
+            return None
+        from headrace.gpu.pictures.preprocess import Preprocessor  # only a device needs pyopencl
+
+        return Preprocessor(execution.device, self._feed.target, destinations, profile=profile)
+
+
+def _wait(work: Work) -> None:
+    if work.event is not None:
+        work.event.wait()

@@ -1,0 +1,95 @@
+"""A network, with the knowledge of how to feed it and how to read it."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.graph.graph import Graph
+from headrace.stages.models.heads.head import Head
+from headrace.stages.pictures.feed import Feed
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.pictures.transform import Size
+from headrace.stages.results.result import Result
+from headrace.stages.results.values import picture_of_array
+
+if TYPE_CHECKING:
+    from headrace.stages.execution.compiled import ExecutionSettings
+    from headrace.stages.models.inference import Inference
+
+
+class _Compiled:
+    """What `predict` compiled last. A pickled model leaves it behind."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.last: tuple[ExecutionSettings, Inference] | None = None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+
+@attrs.frozen(eq=False)
+class Model:
+    """What `headrace.load` returns. One model can serve any number of pipelines at once."""
+
+    name: str
+    preset: str
+    graph: Graph = attrs.field(repr=False)  # the network alone; `head.graph` is what runs
+    feed: Feed = attrs.field(repr=False)
+    head: Head = attrs.field(repr=False)
+    labels: tuple[str, ...] | None = attrs.field(repr=False)
+    _compiled: _Compiled = attrs.field(factory=_Compiled, init=False, repr=False)
+
+    @property
+    def input_size(self) -> Size:
+        """Width and height of the picture that the network takes."""
+        return self.feed.size
+
+    def predict(
+        self,
+        picture: NDArray[np.uint8] | str | os.PathLike[str],
+        *,
+        backends: Sequence[str] = ("opencl",),
+        device: str | int | None = None,
+        precision: str = "auto",
+        images: bool = False,
+    ) -> Result:
+        """The result for one picture: an RGB uint8 array of shape (height, width, 3), or a file's path.
+
+        This blocks. The first call compiles the model, and so does a change of settings.
+        """
+        from headrace.stages.execution.compiled import ExecutionSettings
+        from headrace.stages.models.inference import Inference
+
+        settings = ExecutionSettings(backends=backends, device=device, precision=precision, slots=1)
+        source = os.fspath(picture) if isinstance(picture, str | os.PathLike) else ""
+        pixels = _as_picture(picture)
+        with self._compiled.lock:
+            if self._compiled.last is None or self._compiled.last[0] != settings:
+                self._compiled.last = settings, Inference(self, settings)
+            findings = self._compiled.last[1].run(pixels)
+        width, height = pixels.layout.upright_size
+        return findings.to_result(
+            stream=Path(source).stem,
+            source=source,
+            frame=0,
+            time=0.0,
+            timestamp=None,
+            width=width,
+            height=height,
+            image=pixels if images else None,
+        )
+
+
+def _as_picture(picture: Any) -> Picture:
+    if isinstance(picture, str | os.PathLike):
+        from headrace.stages.sources.still import read_picture  # arrays need no FFmpeg
+
+        return read_picture(picture)
+    return picture_of_array(picture, "predict", ", or a picture's path")

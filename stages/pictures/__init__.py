@@ -1,0 +1,1 @@
+"""Pictures, and the mapping between their pixels and a model's input."""

@@ -1,0 +1,192 @@
+"""Draws what was found on a result's image."""
+
+import contextlib
+import functools
+import io
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from headrace.errors import UsageError
+from headrace.stages.results.masks import Segmentation
+from headrace.stages.results.result import Classification, Detection, Result
+from headrace.stages.results.values import is_number
+
+Colour = tuple[int, int, int]
+
+# Bright enough for dark text, and ordered so that neighbouring ids differ.
+_PALETTE: Sequence[Colour] = [
+    (56, 189, 248),
+    (251, 191, 36),
+    (74, 222, 128),
+    (244, 114, 182),
+    (167, 139, 250),
+    (251, 146, 60),
+    (45, 212, 191),
+    (248, 113, 113),
+    (190, 242, 100),
+    (232, 121, 249),
+    (147, 197, 253),
+]
+_INK, _PAPER = (15, 23, 42), (241, 245, 249)
+_TINT = 112  # of masks, out of 255
+_LONGEST_TEXT = 36
+_CLASSES_SHOWN = 3
+_LEAST_SHARE = 0.01  # of a segmentation, for a class to be named
+_SURE_KEYPOINT = 0.5
+_COCO_KEYPOINTS = 17
+_COCO_LIMBS = [(0, 1, 3), (0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)]
+_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")  # Pillow's own has only ASCII
+
+
+def jpeg(result: Result, *, annotate: bool, quality: int, longest_side: int | None = None) -> bytes:
+    if not is_number(quality, 1, 100, int):
+        raise UsageError(f"quality cannot be {quality!r}. Give a whole number from 1 to 100.")
+    file = io.BytesIO()
+    image = annotated(result, longest_side) if annotate else _image(result)
+    # Thin coloured lines need colour at full resolution.
+    image.save(file, "JPEG", quality=quality, subsampling="4:4:4" if annotate else "4:2:0")
+    return file.getvalue()
+
+
+def annotated(result: Result, longest_side: int | None = None) -> Image.Image:
+    """A picture that is larger than `longest_side` shrinks first, so that lines and text stay sharp."""
+    image = _image(result)
+    frame_size = image.size
+    if longest_side is not None:
+        image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR, reducing_gap=1)
+    canvas = _Canvas(image, image.width / frame_size[0])
+    if result.segmentation is not None:
+        canvas.segmentation(result.segmentation, frame_size)
+    detections = [each for each in result.detections if all(map(math.isfinite, each.box))]
+    for layer in (canvas.mask, canvas.outline):
+        for detection in reversed(detections):  # the best on top
+            layer(detection)
+    canvas.legend(result)
+    for detection in detections:  # the best has the first choice of place
+        canvas.caption(detection)
+    return image
+
+
+def _image(result: Result) -> Image.Image:
+    if result.image is None:
+        raise UsageError("This result holds no image. Pass images=True to the pipeline, or to predict.")
+    return Image.fromarray(result.image)
+
+
+def _colour(detection: Detection) -> Colour:
+    """A track keeps its colour. Other boxes take their class's."""
+    return _PALETTE[
+        (detection.class_id if detection.track_id is None else detection.track_id) % len(_PALETTE)
+    ]
+
+
+def _scored(found: Classification) -> str:
+    return f"{_short(found.label)} {found.score:.0%}"
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST_TEXT else f"{line[: _LONGEST_TEXT - 3]}..."
+
+
+def _answer(value: object) -> list[str]:
+    return [_short(str(value))] if isinstance(value, str | int | float) and value != "" else []
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in _FONTS:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
+@functools.lru_cache(maxsize=2048)
+def _tag(text: str, size: int, ink: Colour, ground: Colour) -> Image.Image:
+    """Setting text costs more than all other drawing, and most captions come again."""
+    font, margin = _font(size), round(size / 3)
+    tag = Image.new("RGB", (math.ceil(font.getlength(text)) + 2 * margin, round(size * 1.45)), ground)
+    ImageDraw.Draw(tag).text((margin, round(size * 1.08)), text, ink, font, "ls")
+    return tag
+
+
+class _Canvas:
+    def __init__(self, image: Image.Image, scale: float) -> None:
+        self._image, self._scale, self._draw = image, scale, ImageDraw.Draw(image)
+        self._has_text = np.zeros((image.height, image.width), bool)
+        extent = math.sqrt(image.width * image.height)
+        self._line, self._text_size = max(2, round(extent / 220)), max(11, round(extent / 32))
+
+    def segmentation(self, segmentation: Segmentation, frame_size: tuple[int, int]) -> None:
+        """Class 0 is taken for the background."""
+        ids = segmentation.to_frame(*frame_size)
+        colours = np.array([(*colour, _TINT) for colour in _PALETTE], np.uint8)[ids % len(_PALETTE)]
+        colours[ids <= 0] = 0
+        overlay = Image.fromarray(colours).resize(self._image.size, Image.Resampling.NEAREST)
+        self._image.paste(overlay, mask=overlay)
+
+    def mask(self, detection: Detection) -> None:
+        if detection.mask is not None:
+            cover = Image.fromarray(detection.mask.to_array() * np.uint8(_TINT)).resize(self._image.size)
+            self._image.paste(_colour(detection), mask=cover)
+
+    def outline(self, detection: Detection) -> None:
+        colour = _colour(detection)
+        self._draw.rectangle(self._box(detection), outline=colour, width=self._line)
+        points = {
+            index: (x * self._scale, y * self._scale)
+            for index, (x, y, *confidence) in enumerate(detection.keypoints)
+            if math.isfinite(x + y) and min(confidence, default=1) >= _SURE_KEYPOINT
+        }
+        for limb in _COCO_LIMBS if len(detection.keypoints) == _COCO_KEYPOINTS else ():
+            for start, end in itertools.pairwise(limb):
+                if start in points and end in points:
+                    self._draw.line([points[start], points[end]], colour, self._line)
+        for point in points.values():
+            self._draw.circle(point, 1.5 * self._line, _PAPER, _INK)
+
+    def caption(self, detection: Detection) -> None:
+        colour, name = _colour(detection), _short(detection.label)
+        title = name if detection.track_id is None else f"{name} #{detection.track_id}"
+        answers = [*map(_scored, detection.classifications[:1]), *_answer(detection.value)]
+        tags = [_tag(f"{title}  {detection.score:.0%}", self._text_size, _INK, colour)]
+        tags += [_tag(text, self._text_size, colour, _INK) for text in answers]
+        left, top, _, bottom = self._box(detection)
+        height = sum(tag.height for tag in tags)
+        self._stack(tags, left, [top - height, top, bottom + 1, bottom + 1 - height])
+
+    def legend(self, result: Result) -> None:
+        if result.segmentation is None:
+            texts = [*map(_scored, result.classifications[:_CLASSES_SHOWN]), *_answer(result.value)]
+            tags = [_tag(text, self._text_size, _PAPER, _INK) for text in texts]
+        else:
+            tags = [
+                _tag(_scored(each), self._text_size, _INK, _PALETTE[each.class_id % len(_PALETTE)])
+                for each in result.classifications
+                if each.class_id > 0 and each.score >= _LEAST_SHARE
+            ]
+        self._stack(tags, 3 * self._line, [3 * self._line])
+
+    def _stack(self, tags: Sequence[Image.Image], left: int, tops: Sequence[int]) -> None:
+        """Paste the tags below each other, from the first of `tops` at which they hide the least text."""
+        width, height = max((tag.width for tag in tags), default=0), sum(tag.height for tag in tags)
+        left = max(0, min(left, self._image.width - width))
+        top = min(
+            (max(0, min(top, self._image.height - height)) for top in tops),
+            key=lambda top: np.count_nonzero(self._has_text[top : top + height, left : left + width]),
+        )
+        self._has_text[top : top + height, left : left + width] = True
+        for tag in tags:
+            self._image.paste(tag, (left, top))
+            top += tag.height
+
+    def _box(self, detection: Detection) -> tuple[int, int, int, int]:
+        x1, y1, x2, y2 = (
+            min(max(round(value * self._scale), 0), side - 1)
+            for value, side in zip(detection.box, self._image.size * 2, strict=True)
+        )
+        return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)

@@ -1,0 +1,1 @@
+"""What a model found, as frozen values and as plain data."""

@@ -1,0 +1,1 @@
+"""The pipeline's side of the pool of decode workers."""

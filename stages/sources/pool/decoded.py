@@ -1,0 +1,240 @@
+"""The reader of every source that FFmpeg decodes: it runs one job at a time in a worker."""
+
+import contextlib
+import errno
+import functools
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+from typing import cast
+
+import trio
+
+from headrace.errors import SourceError
+from headrace.log import get_logger
+from headrace.pipeline.readers import Disconnected
+from headrace.pipeline.stream import Item, Stream
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.sources.pool.memory import Slabs
+from headrace.stages.sources.pool.workers import Workers, send_descriptor
+from headrace.stages.sources.source import Source
+from headrace.stages.sources.worker import messages
+from headrace.stages.sources.worker.messages import Allowance, Job, Position
+from headrace.stages.sources.worker.timeline import DEFAULT_STEP
+
+log = get_logger(__name__)
+
+_MOST_THREADS = 8
+_LEASES_IN_A_MESSAGE = 4  # for a file: waking its worker costs more than all else that a frame does
+_CLOSING_SECONDS = 5.0
+_LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
+
+
+class _Loan:
+    """One slab in one job. It goes back to the pool when neither the worker nor any frame holds it."""
+
+    def __init__(
+        self, slabs: Slabs, need: messages.NeedMemory, connection: socket.socket, is_live: bool
+    ) -> None:
+        self._slabs = slabs
+        self._connection: socket.socket | None = connection
+        self.slab = slabs.take(need.block_bytes * need.blocks)
+        self._block_bytes = need.block_bytes
+        self._holders = 1  # the worker
+        self._returned: list[int] = []
+        self._worth_sending = 1 if is_live else min(need.blocks // 4, _LEASES_IN_A_MESSAGE)
+
+    def lend(self, lease: int, form: messages.Format) -> Picture:
+        self._holders += 1
+        offset, memory = lease * self._block_bytes, self.slab.bytes
+        return Picture(memory[offset : offset + form.size], form.layout)
+
+    def take_back(self, leases: list[int]) -> None:
+        self._returned += leases
+        if self._connection is not None and len(self._returned) >= self._worth_sending:
+            with contextlib.suppress(OSError):  # the job has ended, which its reader finds out for itself
+                self._connection.send(bytes(self._returned))
+            self._returned.clear()
+        self._let_go(len(leases))
+
+    def end(self) -> None:
+        """The worker will write here no more."""
+        self._connection = None
+        self._let_go(1)
+
+    def _let_go(self, count: int) -> None:
+        self._holders -= count
+        if not self._holders:
+            self._slabs.give_back(self.slab)
+            del self.slab  # a closed pipeline's channels may still hold its frames
+
+
+class DecodedReader:
+    """Remembers how far its stream has come, so that a file resumes and a camera's count goes on."""
+
+    def __init__(
+        self,
+        source: Source,
+        workers: Workers,
+        shares: Callable[[Source], tuple[Allowance, int]],
+    ) -> None:
+        self._source, self._workers, self._shares = source, workers, shares
+        self._location = source.location  # now, in case the program changes its folder
+        self._origin, self._gap = Position(), 0.0
+        self._position = Position()
+        self._is_recording: bool | None = None
+        self._last_seen = 0.0
+        self._deaths_seen = 0
+        self._has_warned_of_software = False
+        self._loan: _Loan | None = None
+        self._format: messages.Format | None = None
+        self._label = source.label
+
+    async def read(self, stream: Stream) -> None:
+        source = self._source
+        if self._is_recording is False:
+            self._begin_anew(stream, max(monotonic() - self._last_seen, DEFAULT_STEP))
+        while True:
+            step = await self._run_job(stream)
+            if not self._is_recording and source.may_be_a_camera:
+                raise Disconnected("the connection was closed")
+            if not source.loop:
+                stream.total = stream.received
+                return
+            self._begin_anew(stream, step)
+
+    def _begin_anew(self, stream: Stream, gap: float) -> None:
+        self._origin, self._gap = self._position, gap
+        stream.generation += 1
+
+    def _job(self) -> Job:
+        source = self._source
+        allowance, open_streams = self._shares(source)
+        has_started = self._is_recording is False and self._position.frame > 0
+        return Job(
+            kind=source.kind,
+            location=self._location,
+            options=dict(source.options),
+            hwaccel=source.hwaccel,
+            timeout=source.timeout,
+            threads=max(1, min(self._workers.size // max(open_streams, 1), _MOST_THREADS)),
+            live=source.is_live,
+            fps=source.fps,
+            start=0.0 if has_started else source.start,
+            allowance=allowance,
+            origin=self._origin,
+            gap=self._gap,
+            resume=self._position.frame,
+        )
+
+    async def _run_job(self, stream: Stream) -> float:
+        try:
+            return await self._converse(stream)
+        except (ConnectionError, trio.ClosedResourceError, EOFError):
+            self._deaths_seen += 1
+            raise Disconnected(
+                "its decode worker died. If that recurs, the video may crash the decoder"
+            ) from None
+        except OSError as error:
+            remedy = (
+                "Raise `ulimit -n`, or lower max_open" if error.errno == errno.EMFILE else "Free some memory"
+            )
+            raise Disconnected(f"no decoder could be set up ({error.strerror}). {remedy}") from None
+
+    async def _converse(self, stream: Stream) -> float:
+        ours, theirs = socket.socketpair()
+        connection = trio.socket.from_stdlib_socket(ours)
+        with theirs:
+            try:
+                worker = self._workers.choose(self._deaths_seen)
+            except OSError:
+                connection.close()
+                raise
+            try:
+                await worker.hand_over(theirs)
+                theirs.close()
+                await trio.SocketStream(connection).send_all(messages.encode(self._job()))
+                return await self._listen(stream, ours, connection)
+            except trio.BrokenResourceError:
+                raise EOFError from None
+            finally:
+                loan, self._loan = self._loan, None
+                # Opening a URL may use up its timeout twice: to connect, and to probe.
+                patience = _CLOSING_SECONDS + (
+                    2 * self._source.timeout if self._source.kind == "network" else 0
+                )
+                self._workers.retire(worker, connection, patience, loan.end if loan else lambda: None)
+
+    async def _listen(self, stream: Stream, raw: socket.socket, connection: trio.socket.SocketType) -> float:
+        hear = functools.partial(self._hear, stream, raw, bytearray())
+        while True:
+            match message := await self._workers.switchboard.listen(raw, hear, self._source.is_live):
+                case messages.NeedMemory():
+                    await self._lend_memory(message, raw, connection)
+                case messages.Ended():
+                    return message.step
+                case messages.Failed():
+                    raise (Disconnected if message.may_retry else SourceError)(message.reason)
+
+    def _hear(self, stream: Stream, raw: socket.socket, received: bytearray) -> _LastWord | None:
+        if not (data := raw.recv(2**16)):
+            raise EOFError
+        received += data
+        for message in messages.decode_whole(received):
+            if type(message) is tuple:
+                self._offer(stream, cast("messages.Decoded", message))
+            elif isinstance(message, _LastWord):
+                return message
+            else:
+                self._take_note(stream, message)
+        return None
+
+    async def _lend_memory(
+        self, need: messages.NeedMemory, raw: socket.socket, connection: trio.socket.SocketType
+    ) -> None:
+        outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw, self._source.is_live)
+        if outgrown is not None:
+            outgrown.end()
+        if prepare := self._workers.slabs.prepare:
+            await trio.to_thread.run_sync(prepare, self._loan.slab.bytes, abandon_on_cancel=True)
+        await send_descriptor(connection, self._loan.slab.descriptor)
+
+    def _offer(self, stream: Stream, message: messages.Decoded) -> None:
+        assert self._loan is not None and self._format is not None
+        lease, frame, time, timestamp = message
+        self._advance(stream, frame, Position(frame + 1, time))
+        shot = self._loan.lend(lease, self._format), self._source.roi
+        is_dated = stream.policy.live or not self._is_recording
+        stream.offer(
+            Item(stream, shot, frame, time, timestamp if is_dated else None, self._label, self._loan, lease)
+        )
+
+    def _advance(self, stream: Stream, skipped_up_to: int, position: Position) -> None:
+        if skipped_up_to > self._position.frame:
+            stream.skip(skipped_up_to - self._position.frame)
+        self._position, self._last_seen = position, monotonic()
+
+    def _take_note(self, stream: Stream, message: messages.Message) -> None:
+        match message:
+            case messages.Opened():
+                self._is_recording, stream.decoder = message.is_recording, message.decoder
+                stream.total = None if self._source.loop else message.total
+                if message.warning and not self._has_warned_of_software:
+                    self._has_warned_of_software = True
+                    log.warning("decoding in software", stream=stream.name, reason=message.warning)
+            case messages.Format():
+                self._format = message
+                if message.file_name is not None:
+                    self._label = str(Path(stream.source, message.file_name))
+            case messages.Progress():
+                stream.signs_of_life += 1
+                if message.position.frame >= self._position.frame and message.position != self._position:
+                    self._advance(stream, message.position.frame, message.position)
+            case messages.Lost():
+                self._advance(stream, message.frame, Position(message.frame + 1, self._position.time))
+                stream.lose(f"Cannot read frame {message.frame} of {stream.source}: {message.reason}.")
+            case messages.DamagedPacket():
+                stream.damaged += 1
+                if stream.damaged == 1:
+                    log.warning("damaged packet; decoding goes on", stream=stream.name)

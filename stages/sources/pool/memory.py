@@ -1,0 +1,72 @@
+"""Shared memory for decoded frames, in a few long-lived slabs."""
+
+import mmap
+import os
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.stages.sources.source import Source
+from headrace.stages.sources.worker.messages import Allowance
+
+POOL_BYTES = 2**30  # shared among the open streams
+STREAM_BYTES = 2**27
+_MOST_FRAMES = 128
+_IDLE_SLABS = 8
+
+
+def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowance:
+    """`frames_wanted` is what keeps the whole pipeline busy."""
+    if source.is_live:
+        # Beyond those in flight, one waits for admission and one is on its way to replace it.
+        return Allowance(source.max_in_flight + 2, source.max_in_flight + 2, 0)
+    streams = max(open_streams, 1)
+    share = -(-frames_wanted // streams)
+    in_transit = 2 + min(share // 2, 4)  # being decoded, not yet heard of, or not yet given back
+    return Allowance(2, min(share + in_transit, _MOST_FRAMES), min(STREAM_BYTES, POOL_BYTES // streams))
+
+
+class Slab:
+    """Memory without a name, so it needs no room in /dev/shm and goes with the last process that maps it."""
+
+    def __init__(self, size: int) -> None:
+        if sys.platform == "linux":
+            self.descriptor = os.memfd_create("headrace-frames")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self.descriptor = os.dup(file.fileno())
+        self.close = weakref.finalize(self, os.close, self.descriptor)
+        os.ftruncate(self.descriptor, size)
+        self.bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)
+
+
+class Slabs:
+    """Hands the slab of a stream that has ended to the next."""
+
+    def __init__(self) -> None:
+        self._idle: list[Slab] = []
+        self.in_use = 0
+        self.prepare: Callable[[NDArray[np.uint8]], None] | None = None  # blocks, before a worker gets a slab
+
+    def take(self, size: int) -> Slab:
+        fitting = [slab for slab in self._idle if size <= slab.bytes.size <= 2 * size]
+        slab = fitting[-1] if fitting else Slab(size)
+        if fitting:
+            self._idle.remove(slab)
+        self.in_use += 1
+        return slab
+
+    def give_back(self, slab: Slab) -> None:
+        self.in_use -= 1
+        self._idle.append(slab)
+        while len(self._idle) > _IDLE_SLABS or sum(each.bytes.size for each in self._idle) > STREAM_BYTES:
+            self._idle.pop(0).close()
+
+    def close(self) -> None:
+        """The pages stay mapped until the last picture in them has gone."""
+        while self._idle:
+            self._idle.pop().close()

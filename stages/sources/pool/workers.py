@@ -1,0 +1,168 @@
+"""The pool of decode worker processes."""
+
+import array
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import trio
+
+from headrace.log import get_logger
+from headrace.stages.sources.pool.memory import Slabs
+from headrace.stages.sources.pool.switchboard import Switchboard
+
+log = get_logger(__name__)
+
+_EXIT_SECONDS = 0.5
+_SOLITARY_WORKERS = 8  # for streams that have been in one worker's death; after a second there is always one
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+async def send_descriptor(connection: trio.socket.SocketType, descriptor: int) -> None:
+    await connection.sendmsg(
+        [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]).tobytes())]
+    )
+
+
+async def _wait_for_hang_up(connection: trio.socket.SocketType) -> None:
+    with contextlib.suppress(OSError):
+        while await connection.recv(2**16):
+            pass
+
+
+def _hang_up(connection: trio.socket.SocketType) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_WR)
+
+
+class Worker:
+    def __init__(self, *, is_solitary: bool) -> None:
+        self.is_solitary = is_solitary
+        self.jobs = 0
+        self._lock = trio.Lock()
+        ours, theirs = socket.socketpair()
+        self.control = trio.socket.from_stdlib_socket(ours)
+        # A fresh interpreter never runs the user's script. Its own session keeps Ctrl-C for the parent.
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "headrace.stages.sources.worker.main",
+            str(theirs.fileno()),
+            str(os.getpid()),
+        ]
+        with theirs:
+            self.process = subprocess.Popen(
+                command,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+                env={**os.environ, "PYTHONPATH": _module_path()},
+            )
+
+    async def hand_over(self, connection: socket.socket) -> None:
+        async with self._lock:
+            await send_descriptor(self.control, connection.fileno())
+
+
+def _module_path() -> str:
+    """Ours, but for the script's folder and the current one, where a user's av.py or queue.py may lie."""
+    script_folder = None if sys.flags.safe_path else sys.path[0]
+    paths = [path for path in sys.path if path and (path != script_folder or Path(path, "headrace").is_dir())]
+    return os.pathsep.join(map(str, paths))
+
+
+class Workers:
+    """About one process for each core, each with a thread for each of its streams."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._workers: list[Worker] = []
+        self.size = usable_cores()
+        self.slabs, self.switchboard = Slabs(), Switchboard()
+        nursery.start_soon(self.switchboard.run)
+
+    def start_early(self, streams: int) -> None:
+        """Let workers load while the model compiles."""
+        for _ in range(min(streams, self.size)):
+            self._start(is_solitary=False)
+
+    def stop(self) -> None:
+        """Send the workers away, and cancel the body of `open_workers` at the same time."""
+        self._nursery.cancel_scope.cancel()
+
+    def choose(self, deaths_seen: int) -> Worker:
+        """A worker for one job, which `retire` must follow."""
+        shared = [worker for worker in self._workers if not worker.is_solitary]
+        if deaths_seen > 1 or (deaths_seen and len(self._workers) - len(shared) < _SOLITARY_WORKERS):
+            worker = self._start(is_solitary=True)
+        elif len(shared) < self.size and all(worker.jobs for worker in shared):
+            worker = self._start(is_solitary=False)
+        else:
+            worker = min(shared, key=lambda each: each.jobs)
+        worker.jobs += 1
+        return worker
+
+    def retire(
+        self, worker: Worker, connection: trio.socket.SocketType, patience: float, done: Callable[[], None]
+    ) -> None:
+        """Stop a job in the background, and call `done` once its thread can write no more."""
+        worker.jobs -= 1
+        _hang_up(connection)
+        self._nursery.start_soon(self._see_off, worker, connection, patience, done)
+
+    async def _see_off(
+        self, worker: Worker, connection: trio.socket.SocketType, patience: float, done: Callable[[], None]
+    ) -> None:
+        try:
+            with connection:
+                with trio.move_on_after(patience) as waiting:
+                    await _wait_for_hang_up(connection)
+                if waiting.cancelled_caught:
+                    log.warning("killing a decode worker that hangs", pid=worker.process.pid)
+                if waiting.cancelled_caught or worker.is_solitary:
+                    worker.process.kill()
+                    await _wait_for_hang_up(connection)
+        finally:
+            done()
+
+    def _start(self, *, is_solitary: bool) -> Worker:
+        worker = Worker(is_solitary=is_solitary)
+        self._workers.append(worker)
+        self._nursery.start_soon(self._mind, worker)
+        return worker
+
+    async def _mind(self, worker: Worker) -> None:
+        try:
+            await _wait_for_hang_up(worker.control)
+        finally:
+            self._workers.remove(worker)
+            _hang_up(worker.control)
+            with trio.move_on_after(_EXIT_SECONDS, shield=True):
+                await _wait_for_hang_up(worker.control)
+            worker.control.close()
+            worker.process.kill()
+            with trio.move_on_after(_EXIT_SECONDS, shield=True):
+                while worker.process.poll() is None:
+                    await trio.sleep(0.002)
+
+
+@contextlib.asynccontextmanager
+async def open_workers() -> AsyncIterator[Workers]:
+    with contextlib.ExitStack() as afterwards:
+        async with trio.open_nursery() as nursery:
+            workers = Workers(nursery)
+            afterwards.callback(workers.slabs.close)
+            afterwards.callback(workers.switchboard.close)
+            try:
+                yield workers
+            finally:
+                nursery.cancel_scope.cancel()

@@ -1,0 +1,169 @@
+"""Where a stream's frames come from, and the settings of that one stream."""
+
+import math
+import numbers
+import os
+import sys
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from headrace.errors import UsageError
+from headrace.stages.sources import urls
+
+Mode = Literal["lossless", "live"]
+Target = str | os.PathLike[str] | int | Iterable[Any] | AsyncIterable[Any]
+Kind = Literal["file", "network", "camera", "iterable"]
+
+MAX_IN_FLIGHT = 128
+_CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
+_CAMERA_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
+_UNUSABLE = {"camera": ("start", "loop"), "iterable": ("hwaccel", "options")}
+
+
+def check_mode(mode: object) -> None:
+    if mode not in (None, "lossless", "live"):
+        raise UsageError(f"mode must be 'lossless' or 'live', not {mode!r}.")
+
+
+def check_number(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:
+    kind = numbers.Integral if whole else numbers.Real
+    if not (isinstance(value, kind) and math.isfinite(value) and (float(value) > 0 or (zero and value == 0))):
+        number, bound = "whole number" if whole else "number", "of 0 or more" if zero else "above 0"
+        raise UsageError(f"{name} must be a {number} {bound}, not {value!r}.")
+
+
+def _rectangle(roi: Iterable[float] | None) -> tuple[int, int, int, int] | None:
+    if roi is None:
+        return None
+    try:
+        x1, y1, x2, y2 = (round(edge) for edge in roi)
+        if 0 <= x1 < x2 and 0 <= y1 < y2:
+            return x1, y1, x2, y2
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise UsageError(
+        f"roi must be (x1, y1, x2, y2) in pixels, with 0 <= x1 < x2 and 0 <= y1 < y2, not {roi!r}."
+    )
+
+
+def _strings(options: Mapping[str, object] | None) -> dict[str, str]:
+    if not isinstance(options, Mapping | None):
+        raise UsageError("options must be a dict of FFmpeg's options, such as {'rtsp_transport': 'udp'}.")
+    return {str(key): str(value) for key, value in (options or {}).items()}
+
+
+@attrs.frozen(repr=False, eq=False, kw_only=True)
+class Source:
+    """A path, a URL, a camera or an iterable of RGB arrays, with settings for its stream."""
+
+    target: Target = attrs.field(kw_only=False)
+    fps: float | None = None  # at most this many frames for each second of presentation time
+    roi: tuple[int, int, int, int] | None = attrs.field(default=None, converter=_rectangle)
+    start: float = 0.0  # seconds into a recording
+    mode: Mode | None = None
+    weight: float = 1.0  # its share of an overloaded model
+    loop: bool = False
+    hwaccel: str | None = None
+    options: Mapping[str, str] = attrs.field(default=None, converter=_strings)
+    timeout: float = 10.0  # seconds without video before the connection is given up
+    retries: int | None = None  # failed attempts in a row to put up with; None: 3, or for ever for a camera
+    max_age: float = 2.0  # live: seconds that a frame may wait for the model
+    max_in_flight: int = 2  # live: frames between admission and the consumer
+
+    def __attrs_post_init__(self) -> None:
+        self._check_target()
+        check_mode(self.mode)
+        for name in ("weight", "timeout", "max_age"):
+            check_number(name, getattr(self, name))
+        check_number("start", self.start, zero=True)
+        check_number("max_in_flight", self.max_in_flight, whole=True)
+        if self.max_in_flight > MAX_IN_FLIGHT:
+            raise UsageError(f"max_in_flight must be at most {MAX_IN_FLIGHT}, not {self.max_in_flight}.")
+        if self.fps is not None:
+            check_number("fps", self.fps)
+        if self.retries is not None:
+            check_number("retries", self.retries, whole=True, zero=True)
+        unusable = [name for name in _UNUSABLE.get(self.kind, ()) if getattr(self, name)]
+        if unusable:
+            raise UsageError(f"{unusable[0]} has no meaning for the source {self.label}. Leave it out.")
+        if self.loop and isinstance(self.target, Iterator | AsyncIterator):
+            raise UsageError("An iterator can be read only once, so it cannot loop. Pass a list.")
+
+    def _check_target(self) -> None:
+        target = self.target
+        if isinstance(target, np.ndarray) and target.ndim != 4:
+            raise UsageError(
+                "One array is not a source. Use model.predict(array), or pass an iterable of arrays."
+            )
+        if isinstance(target, bool | bytes) or not isinstance(
+            target, os.PathLike | int | Iterable | AsyncIterable
+        ):
+            raise UsageError(
+                "A source is a path, a URL, a camera number or an iterable of arrays, "
+                f"not a {type(target).__name__}."
+            )
+        if isinstance(target, str) and (not target or "\0" in target):
+            raise UsageError(
+                "A source's path or URL is empty or has a null character. Check where it comes from."
+            )
+
+    @property
+    def kind(self) -> Kind:
+        if isinstance(self.target, int):
+            return "camera"
+        if not isinstance(self.target, str | os.PathLike):
+            return "iterable"
+        text = os.fspath(self.target)
+        return "network" if urls.is_url(text) else "camera" if text.startswith(_CAMERA_PATHS) else "file"
+
+    @property
+    def location(self) -> str:
+        """What the decoder opens. It may hold a password."""
+        if isinstance(self.target, int):
+            return str(self.target) if sys.platform == "darwin" else f"/dev/video{self.target}"
+        assert isinstance(self.target, str | os.PathLike)
+        text = os.fspath(self.target)
+        return urls.for_ffmpeg(text) if self.kind == "network" else str(urls.local_path(text).absolute())
+
+    @property
+    def label(self) -> str:
+        """The source as results, logs and errors show it: without a password."""
+        if isinstance(self.target, str | os.PathLike):
+            return urls.redact(os.fspath(self.target))
+        return f"camera {self.target}" if isinstance(self.target, int) else f"<{type(self.target).__name__}>"
+
+    @property
+    def stem(self) -> str:
+        """The name that its stream gets when the user gives none."""
+        if self.kind == "iterable":
+            return "stream"
+        if self.kind == "network":
+            return urls.stem(self.label)
+        is_mistyped_url = "***@" in self.label
+        return Path(self.label.rpartition("@")[2] if is_mistyped_url else self.location).stem or "stream"
+
+    @property
+    def is_live(self) -> bool:
+        return self.mode == "live" if self.mode else self.kind in ("network", "camera")
+
+    @property
+    def is_endless(self) -> bool:
+        """A camera, or a protocol that cameras speak."""
+        return self.kind == "camera" or (self.kind == "network" and self.location.startswith(_CAMERA_SCHEMES))
+
+    @property
+    def may_be_a_camera(self) -> bool:
+        """Unless it proves to be a recording, its end is a lost connection."""
+        return self.is_endless or (self.is_live and self.kind == "network")
+
+    def __repr__(self) -> str:
+        # FFmpeg's options may hold secrets too, as HTTP headers do.
+        fields = [field for field in attrs.fields(Source) if field.name not in ("target", "options")]
+        changed = [
+            f"{f.name}={getattr(self, f.name)!r}" for f in fields if getattr(self, f.name) != f.default
+        ]
+        return f"Source({', '.join([repr(self.label), *changed])})"

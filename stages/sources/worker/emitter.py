@@ -1,0 +1,111 @@
+"""Number, sample and pace a job's frames, and send them to the pipeline."""
+
+import time
+from collections.abc import Callable
+
+from headrace.errors import SourceError
+from headrace.stages.sources.worker.link import Link
+from headrace.stages.sources.worker.messages import (
+    DamagedPacket,
+    Ended,
+    Failed,
+    Format,
+    Job,
+    Lost,
+    Opened,
+    Position,
+    Progress,
+)
+from headrace.stages.sources.worker.pixels import Planes
+from headrace.stages.sources.worker.timeline import DEFAULT_STEP, ROUNDING, Timeline, is_sampled
+
+_LONGEST_PAUSE = 10.0  # a longer gap in a paced source is a broken timestamp
+_LONGEST_CATCH_UP = 1.0
+
+
+class BrokenOff(SourceError):
+    """Trying again may help."""
+
+
+class Emitter:
+    def __init__(self, job: Job, link: Link) -> None:
+        self.job, self.link = job, link
+        self.has_frames = False  # those before `start` too
+        self.time_reached = 0.0  # by the source's own clock
+        self._is_paced = False
+        self._step = DEFAULT_STEP
+        self._timeline = Timeline()
+        self._position = job.origin
+        self._shift: float | None = None
+        self._time_zero: float | None = None  # on the monotonic clock
+        self._format: Format | None = None
+        self._report_interval = min(0.5, job.timeout / 4)
+        self._next_report = 0.0
+
+    def open(self, opened: Opened, step: float, *, comes_in_bursts: bool) -> None:
+        self._step, self._is_paced = step, self.job.live and comes_in_bursts
+        self.link.send(opened)
+
+    def frame(
+        self, stamp: float | None, read: Callable[[], Planes | str], file_name: str | None = None
+    ) -> None:
+        """One decoded frame. `read` gives its planes or why it has none, and is called only if it is sent."""
+        self.has_frames = True
+        self.time_reached = own_time = self._timeline.place(stamp, self._step)
+        if own_time < self.job.start - ROUNDING and self.job.start:
+            return self._report()
+        if self._shift is None:
+            origin = self.job.origin.time
+            self._shift = 0.0 if origin is None else origin + self.job.gap - own_time
+        (index, previous), now = self._position, own_time + self._shift
+        if index >= self.job.resume:
+            self._pace(now)
+            if is_sampled(now, previous, self.job.fps):
+                self._send(index, now, read(), file_name)
+        self._position = Position(index + 1, now)
+        return self._report()
+
+    def damaged_packet(self) -> None:
+        if self._position.frame >= self.job.resume:
+            self.link.send(DamagedPacket())
+
+    def end(self) -> None:
+        if self._shift is None or self._position.time is None:
+            raise SourceError(f"it ends before start={self.job.start:g} s. Give an earlier start")
+        self._pace(self._position.time + self._step)
+        self.link.send(Progress(self._position))
+        self.link.send(Ended(self._step))
+
+    def fail(self, error: SourceError) -> None:
+        self.link.send(Progress(self._position))
+        self.link.send(Failed(str(error), isinstance(error, BrokenOff)))
+
+    def _send(self, index: int, now: float, planes: Planes | str, file_name: str | None) -> None:
+        if isinstance(planes, str):
+            return self.link.send(Lost(index, planes))
+        arrival = time.time()
+        lease = self.link.store(planes, self.job.allowance)
+        if (form := Format(planes.layout, planes.size, file_name)) != self._format:
+            self._format = form
+            self.link.send(form)
+        self._next_report = time.monotonic() + self._report_interval
+        return self.link.send((lease, index, now, arrival))
+
+    def _report(self) -> None:
+        """Show the watchdog that video is coming, while none of it is sent."""
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + self._report_interval
+            self.link.send(Progress(self._position))
+
+    def _pace(self, due: float) -> None:
+        if not self._is_paced:
+            return
+        start_if_on_time = time.monotonic() - due
+        if (
+            self._time_zero is None
+            or not -_LONGEST_CATCH_UP < self._time_zero - start_if_on_time < _LONGEST_PAUSE
+        ):
+            self._time_zero = start_if_on_time
+        while (wait := self._time_zero + due - time.monotonic()) > 0:
+            self.link.listen(min(wait, self._report_interval))
+            self._report()

@@ -1,0 +1,74 @@
+"""A worker's end of one job's socket, and of the shared memory that its frames go into."""
+
+import mmap
+import os
+import pickle
+import select
+import socket
+
+from headrace.stages.sources.worker.messages import HEADER, Allowance, Job, Message, NeedMemory, encode
+from headrace.stages.sources.worker.pixels import Planes
+
+
+class HungUp(BaseException):
+    """The pipeline wants no more. Like a cancellation, this passes every handler of errors."""
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
+        self._memory = memoryview(b"")
+        self._block_bytes = 0
+        self._free: list[int] = []
+
+    def receive_job(self) -> Job:
+        (size,) = HEADER.unpack(self._receive(HEADER.size, socket.MSG_WAITALL))
+        job: Job = pickle.loads(self._receive(size, socket.MSG_WAITALL))
+        return job
+
+    def send(self, message: Message) -> None:
+        try:
+            self._socket.sendall(encode(message))
+        except OSError:
+            raise HungUp from None
+
+    def listen(self, seconds: float = 0.0) -> None:
+        """Collect returned leases and notice a hang-up, waiting at most so long for either."""
+        if self._poller.poll(seconds * 1000):
+            self._free += self._receive()
+
+    def store(self, planes: Planes, allowance: Allowance) -> int:
+        """Copy a frame into shared memory and return its lease. Blocks while all leases are out."""
+        if planes.size > self._block_bytes:
+            self._get_memory(planes.size, allowance)
+        if not self._free:
+            self._free += self._receive()
+        lease = self._free.pop()  # the one used last, so that the others' pages may stay untouched
+        planes.copy_into(self._memory[lease * self._block_bytes :])
+        return lease
+
+    def _get_memory(self, frame_bytes: int, allowance: Allowance) -> None:
+        self._block_bytes = frame_bytes + -frame_bytes % mmap.PAGESIZE
+        blocks = allowance.frames(self._block_bytes)
+        self.send(NeedMemory(self._block_bytes, blocks))
+        descriptors: list[int] = []
+        while not descriptors:  # leases that come first belong to the old memory
+            data, descriptors, _, _ = socket.recv_fds(self._socket, 256, 1)
+            if not data:
+                raise HungUp
+        try:
+            self._memory = memoryview(mmap.mmap(descriptors[0], self._block_bytes * blocks))
+        finally:
+            os.close(descriptors[0])
+        self._free = list(reversed(range(blocks)))
+
+    def _receive(self, size: int = 256, flags: int = 0) -> bytes:
+        try:
+            data = self._socket.recv(size, flags)
+        except OSError:
+            raise HungUp from None
+        if not data:
+            raise HungUp
+        return data

@@ -1,0 +1,115 @@
+"""What a pipeline and a decode worker say to each other.
+
+Each reading of a source has a socket of its own. The pipeline sends a Job, and from then on one byte for
+each lease that it gives back, or a descriptor when it is asked for memory. It stops a job by hanging up.
+"""
+
+import pickle
+import struct
+from typing import NamedTuple
+
+from headrace.stages.pictures.layout import PictureLayout
+
+HEADER = struct.Struct("=I")
+
+
+class Allowance(NamedTuple):
+    """How many decoded frames a stream may have on loan."""
+
+    least: int
+    most: int
+    memory: int  # bytes
+
+    def frames(self, frame_bytes: int) -> int:
+        return max(self.least, min(self.most, self.memory // frame_bytes))
+
+
+class Position(NamedTuple):
+    """A place in a stream's life, which may span many connections or laps."""
+
+    frame: int = 0  # the next one
+    time: float | None = None  # of the frame before it
+
+
+class Job(NamedTuple):
+    kind: str
+    location: str
+    options: dict[str, str]
+    hwaccel: str | None
+    timeout: float
+    threads: int
+    live: bool
+    fps: float | None
+    start: float
+    allowance: Allowance
+    origin: Position  # where this reading's first frame goes
+    gap: float  # seconds between the origin's time and that frame
+    resume: int  # frames before this one were sent by an earlier reading
+
+
+class Opened(NamedTuple):
+    is_recording: bool  # it has an end, and gives the same frames when it is read again
+    total: int | None
+    decoder: str
+    warning: str | None
+
+
+class NeedMemory(NamedTuple):
+    block_bytes: int
+    blocks: int
+
+
+class Format(NamedTuple):
+    """Holds for the frames that follow."""
+
+    layout: PictureLayout
+    size: int
+    file_name: str | None  # within a folder
+
+
+# Lease, frame, time and timestamp. Frames that no message names were skipped by sampling.
+# It has no class of its own, which would cost more to unpickle than all the rest.
+Decoded = tuple[int, int, float, float]
+
+
+class Lost(NamedTuple):
+    frame: int
+    reason: str
+
+
+class DamagedPacket(NamedTuple):
+    pass
+
+
+class Progress(NamedTuple):
+    position: Position
+
+
+class Ended(NamedTuple):
+    step: float  # how long the last frame lasts
+
+
+class Failed(NamedTuple):
+    reason: str
+    may_retry: bool
+
+
+Message = Opened | NeedMemory | Format | Decoded | Lost | DamagedPacket | Progress | Ended | Failed
+
+
+def encode(message: Job | Message) -> bytes:
+    body = pickle.dumps(message)
+    return HEADER.pack(len(body)) + body
+
+
+def decode_whole(received: bytearray) -> list[Message]:
+    """Take the whole messages off the front of `received`."""
+    messages, start = [], 0
+    while (body := start + HEADER.size) <= len(received):
+        end = body + HEADER.unpack_from(received, start)[0]
+        if end > len(received):
+            break
+        messages.append(pickle.loads(received[body:end]))
+        start = end
+    del received[:start]
+    return messages

@@ -1,0 +1,1 @@
+"""The steps that a frame takes between admission and its result."""

@@ -1,0 +1,225 @@
+"""How a user joins models and stages into a graph, and the check of that graph before the first frame."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from headrace.errors import UsageError
+from headrace.pipeline import Frame, Stage
+from headrace.pipeline.ports import Kind, Port, check_link, ports
+from headrace.pipeline.stage import check_stage
+from headrace.stages.models.classes import choose_classes
+from headrace.stages.models.heads.boxes import Detector
+from headrace.stages.models.heads.custom import UserHead
+from headrace.stages.models.model import Model
+from headrace.stages.results.result import Result
+from headrace.stages.steps.crops import Crops
+from headrace.stages.tracking import Tracker, prepare_model
+
+
+class Fork:
+    """Sends each frame down every branch at once, and joins what they make of it.
+
+    A branch is a step or a list of steps; an empty list passes its input on. `join` is a stage that takes a
+    tuple with one value from each branch. Without it, the branches' results are merged into one.
+    """
+
+    def __init__(self, *branches: "Chain", join: Stage[Any, Any] | None = None) -> None:
+        if len(branches) < 2:
+            raise UsageError("A Fork needs two branches or more, each an argument: Fork(first, second).")
+        if not isinstance(join, Stage | None):
+            raise UsageError(f"join is {join!r}. Pass a headrace.Stage that takes a tuple, or leave it out.")
+        self.branches, self.join = tuple(map(steps_of, branches)), join
+
+
+Step: TypeAlias = Model | Tracker | Crops | Fork | Stage[Any, Any]
+Chain: TypeAlias = Step | Sequence[Step]
+
+
+def steps_of(chain: Chain | None) -> tuple[Step, ...]:
+    if chain is None:
+        return ()
+    return tuple(chain) if isinstance(chain, Sequence) and not isinstance(chain, str) else (chain,)
+
+
+class _Merge(Stage[tuple[Result, ...], Result]):
+    name = "merge"
+
+    def process(self, frame: Frame[tuple[Result, ...]]) -> Result:
+        results = frame.value
+        for result in results:
+            if not isinstance(result, Result):
+                raise TypeError(f"a branch gave {type(result).__name__}, not a Result. Give the Fork a join")
+        names = {name for result in results for name in result.outputs}
+        return attrs.evolve(
+            results[0],
+            detections=_once_each([each for result in results for each in result.detections]),
+            classifications=_once_each([each for result in results for each in result.classifications]),
+            ended_tracks=sorted({each for result in results for each in result.ended_tracks}),
+            segmentation=_only("a segmentation", [result.segmentation for result in results]),
+            value=_only("a value", [result.value for result in results]),
+            outputs={
+                name: _only(f"an output {name!r}", [result.outputs.get(name) for result in results])
+                for name in sorted(names)
+            },
+        )
+
+
+def _once_each(values: Sequence[Any]) -> list[Any]:
+    """What came into the fork may come out of several branches."""
+    return list({id(value): value for value in values}.values())
+
+
+def _only(what: str, values: Sequence[Any]) -> Any:
+    given = _once_each([value for value in values if value is not None])
+    if len(given) > 1:
+        raise UsageError(f"Two branches give {what}, and a result holds one. Give the Fork a join.")
+    return given[0] if given else None
+
+
+@attrs.frozen(eq=False)
+class ModelStep:
+    model: Model
+    tracker: Tracker | None = None
+
+
+@attrs.frozen(eq=False)
+class CropsStep:
+    crops: Crops
+    labels: frozenset[str] | None  # of the detections to crop
+
+    @property
+    def model(self) -> Model:
+        return self.crops.model
+
+
+@attrs.frozen(eq=False)
+class ForkStep:
+    branches: Sequence[Sequence["CheckedStep"]]
+
+
+CheckedStep: TypeAlias = ModelStep | CropsStep | ForkStep | Stage[Any, Any]
+_RESULT = Port.of(Result)
+
+
+@attrs.frozen
+class _Flow:
+    """What is known of the values at one place in the graph."""
+
+    giver: str
+    port: Port | None  # None before the first model, where there is only a picture
+    detectors: tuple[Model, ...] = ()
+    trackers: frozenset[ModelStep] = frozenset()
+    is_edited: bool = False  # by a user's stage, which may have made boxes or ids of its own
+
+
+def check_wiring(chain: Sequence[Step]) -> list[CheckedStep]:
+    steps, flow = _Checker().chain(chain, _Flow("the source", None))
+    _link(flow, "the pipeline's consumer", _RESULT)
+    return steps
+
+
+def model_steps(steps: Sequence[CheckedStep]) -> list[ModelStep | CropsStep]:
+    found: list[ModelStep | CropsStep] = []
+    for step in steps:
+        if isinstance(step, ForkStep):
+            found += model_steps([each for branch in step.branches for each in branch])
+        elif isinstance(step, ModelStep | CropsStep):
+            found.append(step)
+    return found
+
+
+def _link(flow: _Flow, taker: str, taken: Port) -> None:
+    if flow.port is None:
+        raise UsageError(
+            f"The stages do not fit: {flow.giver} gives a picture, which only a model can read, "
+            f"but {taker} takes {taken}. Start the pipeline, and each branch of a first Fork, with a model."
+        )
+    check_link(flow.giver, flow.port, taker, taken)
+
+
+class _Checker:
+    def __init__(self) -> None:
+        self._stages_seen: set[int] = set()
+
+    def chain(self, chain: Sequence[Step], flow: _Flow) -> tuple[list[CheckedStep], _Flow]:
+        steps: list[CheckedStep] = []
+        for step in chain:
+            if isinstance(step, Model):
+                flow = self._model(step, flow, steps)
+            elif isinstance(step, Tracker):
+                flow = self._tracker(step, flow, steps)
+            elif isinstance(step, Crops):
+                flow = self._crops(step, flow, steps)
+            elif isinstance(step, Fork):
+                flow = self._fork(step, flow, steps)
+            else:
+                flow = self._stage(step, flow, steps)
+        return steps, flow
+
+    def _model(self, model: Model, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
+        if steps:
+            raise UsageError(
+                f"The stages do not fit: {flow.giver} gives {flow.port}, but model {model.name!r} takes the "
+                "picture. Use Crops(model) to run it on the boxes, or a Fork to run both on the frame."
+            )
+        steps.append(ModelStep(model))
+        has_boxes = isinstance(model.head, Detector | UserHead)
+        return _Flow(f"model {model.name!r}", _RESULT, (model,) if has_boxes else ())
+
+    def _tracker(self, tracker: Tracker, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
+        previous = steps[-1] if steps else None
+        if not isinstance(previous, ModelStep) or previous.tracker is not None:
+            raise UsageError(
+                f"The stages do not fit: a Tracker takes a model's boxes, the weak ones too, but follows "
+                f"{flow.giver}. Put it straight after its model; in a Fork, as [model, Tracker()]."
+            )
+        steps[-1] = tracked = ModelStep(prepare_model(previous.model, tracker), tracker)
+        return attrs.evolve(flow, giver="the tracker", trackers=frozenset([tracked]))
+
+    def _crops(self, crops: Crops, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
+        name = f"Crops({crops.model.name!r})"
+        _link(flow, name, _RESULT)
+        if not (flow.detectors or flow.is_edited):
+            raise UsageError(f"{name} takes boxes, and {flow.giver} gives none. Put a detector before it.")
+        if crops.refresh and not (flow.trackers or flow.is_edited):
+            raise UsageError(
+                f"refresh reuses a track's answer, and {name} follows no tracker. Add track=True."
+            )
+        labels = None
+        if crops.classes is not None:
+            known = tuple(label for model in flow.detectors for label in model.labels or ())
+            classes = choose_classes(known or None, crops.classes)
+            labels = frozenset(map(classes.label, classes.kept or ()))
+        steps.append(CropsStep(crops, labels))
+        return attrs.evolve(flow, giver=name, port=_RESULT)
+
+    def _fork(self, fork: Fork, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
+        branches, ends = zip(*(self.chain(branch, flow) for branch in fork.branches), strict=True)
+        steps.append(ForkStep(branches))
+        for end in ends:
+            _link(end, *(("the Fork's join", Port()) if fork.join else ("a Fork without a join", _RESULT)))
+        joined = _Flow(
+            "the Fork",
+            Port((Kind(tuple, tuple(end.port for end in ends)),)),
+            tuple(dict.fromkeys(model for end in ends for model in end.detectors)),
+            frozenset().union(*(end.trackers for end in ends)),
+            any(end.is_edited for end in ends),
+        )
+        if fork.join is not None:
+            return self._stage(fork.join, joined, steps)
+        if len(joined.trackers) > 1:
+            raise UsageError("Two branches have a Tracker, and their ids would clash. Give the Fork a join.")
+        steps.append(_Merge())
+        return attrs.evolve(joined, port=_RESULT)
+
+    def _stage(self, stage: Stage[Any, Any], flow: _Flow, steps: list[CheckedStep]) -> _Flow:
+        check_stage(stage)
+        name, (takes, gives) = f"stage {stage.name!r}", ports(stage)
+        if id(stage) in self._stages_seen:
+            raise UsageError(f"The same {name} is wired in twice. Make one instance for each place.")
+        self._stages_seen.add(id(stage))
+        _link(flow, name, takes)
+        steps.append(stage)
+        return attrs.evolve(flow, giver=name, port=gives, is_edited=True)

@@ -1,0 +1,277 @@
+"""The tracker on made-up scenes, whose true identities are known."""
+
+import collections
+import itertools
+import pickle
+
+import attrs
+import numpy as np
+import pytest
+
+import headrace
+from headrace import Candidates, Detection, Result, Tracker, UsageError
+from headrace.stages.tracking import StreamTracker, prepare_model
+from headrace.stages.tracking.matching import best_pairs
+from headrace.stages.tracking.track import Track
+from tests.stages.models.networks import (
+    REFERENCE,
+    answering,
+    blank,
+    colour_classifier,
+    echo,
+    findings_of,
+    yolo_table,
+)
+
+
+def thing(x, y=100, name="a", class_id=0, score=0.9, size=(40, 80)):
+    """Its label is its true identity, which the tracker does not look at."""
+    return Detection(name, class_id, score, (x, y, x + size[0], y + size[1]))
+
+
+def frame(time, *detections, size=(1280, 720)):
+    return Result(time=time, width=size[0], height=size[1], detections=detections)
+
+
+def tracked(frames, **settings):
+    tracker = StreamTracker(Tracker(**settings))
+    return [tracker.update(each) for each in frames]
+
+
+def ids(results):
+    return [[each.track_id for each in result.detections] for result in results]
+
+
+def ids_by_name(results):
+    seen = collections.defaultdict(list)
+    for result in results:
+        for each in result.detections:
+            seen[each.label].append(each.track_id)
+    return seen
+
+
+def assert_each_keeps_one_id(results):
+    seen = ids_by_name(results)
+    for name, given in seen.items():
+        assert given[0] is None and given[1] is not None, name
+        assert set(given[1:]) == {given[1]}, name
+    assert len({given[1] for given in seen.values()}) == len(seen)
+
+
+def busy_scene(seed):
+    """Things come, go, cross and flicker."""
+    random = np.random.default_rng(seed)
+    starts, speeds = random.uniform(0, 600, (12, 2)), random.uniform(-150, 150, (12, 2))
+    spans = np.sort(random.uniform(0, 6, (12, 2)))
+    return [
+        frame(
+            time,
+            *(
+                thing(*starts[index] + speeds[index] * time + random.normal(0, 2, 2), name=str(index))
+                for index in range(12)
+                if spans[index, 0] <= time < spans[index, 1] and random.random() < 0.9
+            ),
+        )
+        for time in np.arange(0, 8, 0.1)
+    ]
+
+
+def test_a_box_is_confirmed_at_its_second_sighting_and_nothing_else_changes():
+    frames = [frame(0, thing(0)), frame(0.1, thing(500), thing(2)), frame(0.2, thing(4), thing(900))]
+    results = tracked(frames)
+    assert ids(results) == [[None], [None, 1], [1, None]]
+    untracked = [[attrs.evolve(each, track_id=None) for each in result.detections] for result in results]
+    assert [attrs.evolve(r, detections=d) for r, d in zip(results, untracked, strict=True)] == frames
+
+
+@pytest.mark.parametrize("rate", [10, 30])
+@pytest.mark.parametrize("speed", [0, 60, 200, 500])
+def test_a_steady_object_keeps_its_id_with_a_variable_rate_and_70_percent_dropped(rate, speed):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        times = np.cumsum(random.uniform(0.5, 1.5, 200) / rate)[random.random(200) >= 0.7]
+        frames = [frame(t, thing(*random.normal([speed * t, speed * t / 3], 1.5))) for t in times]
+        results = tracked(frames)
+        assert_each_keeps_one_id(results)
+        assert not any(result.ended_tracks for result in results)
+
+
+def test_objects_that_cross_keep_their_ids_with_70_percent_dropped():
+    for seed in range(20):
+        times = np.flatnonzero(np.random.default_rng(seed).random(180) >= 0.7) / 30
+        frames = [frame(t, thing(150 * t), thing(900 - 150 * t, 110, name="b")) for t in times]
+        assert_each_keeps_one_id(tracked(frames))
+
+
+def test_an_object_that_turns_grows_and_stops_keeps_its_id():
+    frames = [
+        frame(t, thing(300 * np.cos(min(t, 5)), 300 * np.sin(min(t, 5)), size=(30 + 20 * t, 60 + 40 * t)))
+        for t in np.arange(0, 8, 0.1)
+    ]
+    assert_each_keeps_one_id(tracked(frames))
+
+
+def test_a_stream_has_the_same_tracks_alone_as_beside_seven_others():
+    scenes, settings = [busy_scene(seed) for seed in range(8)], Tracker()
+    trackers = [StreamTracker(settings) for _ in scenes]
+    together = [list(map(StreamTracker.update, trackers, moment)) for moment in zip(*scenes, strict=True)]
+    for index, scene in enumerate(scenes):
+        assert [moment[index] for moment in together] == tracked(scene)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_id_ends_once_and_is_never_used_again(seed):
+    given, ended = set(), []
+    for result in tracked(busy_scene(seed)):
+        now = [each.track_id for each in result.detections if each.track_id is not None]
+        ended += result.ended_tracks
+        assert len(set(now)) == len(now) and set(now).isdisjoint(ended)
+        given.update(now)
+    assert sorted(ended) == sorted(given) == list(range(1, len(given) + 1))
+    assert len(given) >= 8
+
+
+@pytest.mark.parametrize("rate", [4, 30])
+@pytest.mark.parametrize(("lost_seconds", "last_id", "ends"), [(3, 1, []), (1, 2, [2])])
+def test_lost_seconds_counts_presentation_time(rate, lost_seconds, last_id, ends):
+    times = np.arange(5 * rate) / rate
+    frames = [frame(t) if 1 < t < 3.5 else frame(t, thing(80 * t)) for t in times]
+    results = tracked(frames, lost_seconds=lost_seconds)
+    assert ids(results)[-1] == [last_id]
+    assert [result.time - 1 / rate for result in results if result.ended_tracks] == pytest.approx(ends)
+
+
+def test_with_no_lost_seconds_a_track_ends_at_its_first_miss():
+    results = tracked([frame(0, thing(0)), frame(1, thing(0)), frame(2, thing(0)), frame(3)], lost_seconds=0)
+    assert [result.ended_tracks for result in results] == [(), (), (), (1,)]
+
+
+def test_frames_may_be_further_apart_than_lost_seconds():
+    assert_each_keeps_one_id(tracked([frame(t, thing(20 * t)) for t in range(0, 30, 3)]))
+
+
+def test_a_stall_or_a_reconnect_ends_every_track():
+    results = tracked([frame(t, thing(0)) for t in (0, 0.1, 0.2, 60, 60.1)])
+    assert (ids(results), results[3].ended_tracks) == ([[None], [1], [1], [None], [2]], (1,))
+
+    tracker = StreamTracker(Tracker())
+    for time in (0, 0.1):
+        tracker.update(frame(time, thing(0)))
+    tracker.end_tracks()
+    results = [tracker.update(frame(time, thing(0))) for time in (0.2, 0.3)]
+    assert (ids(results), [each.ended_tracks for each in results]) == ([[None], [2]], [(1,), ()])
+
+
+@pytest.mark.parametrize("times", [[0] * 60, [*range(30), *range(30)], [0, 1, np.nan, *range(3, 60)]])
+def test_times_that_stand_still_or_go_back_count_as_usual_steps(times):
+    frames = [frame(t / 25, *[thing(8 * index)] * (index < 33)) for index, t in enumerate(times)]
+    results = tracked(frames)
+    assert_each_keeps_one_id(results)
+    assert [index for index, result in enumerate(results) if result.ended_tracks] == [58]
+
+
+def test_tracks_follow_a_change_of_frame_size():
+    def at(time, scale):
+        things = [
+            thing((x + 100 * time) * scale, 400 * scale, str(x), size=[60 * scale] * 2) for x in (0, 600)
+        ]
+        return frame(time, *things, size=(int(1280 * scale), int(720 * scale)))
+
+    assert_each_keeps_one_id(tracked([at(index / 10, [1, 0.5, 1.5][index // 10]) for index in range(30)]))
+
+
+def test_weak_boxes_carry_a_track_but_start_none_and_are_not_reported():
+    tracker, results = StreamTracker(Tracker(lost_seconds=0.3)), []
+    for index in range(40):
+        box, clutter = thing(5 * index), thing(900, score=0.2)
+        strong, weak = ([], [box, clutter]) if 5 <= index < 35 else ([box], [clutter])
+        results.append(tracker.update(frame(index / 10, *strong), weak))
+    assert ids(results) == [[None], *[[1]] * 4, *[[]] * 30, *[[1]] * 5]
+    assert ids(tracked(results, lost_seconds=0.3))[-1] == [2]
+
+
+def test_a_wavering_class_keeps_its_id_and_a_neighbour_of_another_class_does_not_take_it():
+    assert_each_keeps_one_id(tracked([frame(i / 10, thing(3 * i, class_id=i // 2 % 2)) for i in range(12)]))
+    frames = [frame(0, thing(0)), frame(0.1, thing(0)), frame(0.2, thing(20, class_id=1))]
+    assert ids(tracked(frames))[-1] == [None]
+
+
+def test_a_crowd_of_300_an_empty_frame_and_boxes_without_area():
+    def crowd(time):
+        spots = itertools.product(range(20), range(15))
+        return [thing(25 * x + 30 * time, 50 * y, name=f"{x} {y}") for x, y in spots]
+
+    results = tracked([frame(t / 10, *crowd(t / 10) * (t != 4)) for t in range(8)])
+    assert_each_keeps_one_id(results)
+    odd = [thing(0, size=(0, 5)), thing(np.nan), thing(0, size=(np.inf, 5))]
+    assert ids(tracked([frame(0, *odd), frame(1, *odd)]))[-1] == [None] * 3
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pairing_is_the_best_of_all_pairings(seed):
+    random = np.random.default_rng(seed)
+    costs = {pair: random.random() for pair in itertools.product("abcd", range(4)) if random.random() < 0.5}
+
+    def saving(pairs):
+        return sum(1 - costs.get(pair, 1) for pair in pairs)
+
+    best = max(saving(zip("abcd", order, strict=True)) for order in itertools.permutations(range(4)))
+    assert set(best_pairs(costs)) <= costs.keys()
+    assert saving(best_pairs(costs)) == pytest.approx(best)
+
+
+def test_motion_equals_the_textbook_kalman_filter():
+    random = np.random.default_rng(0)
+    track, time = Track(thing(0), 0), 0
+    state, covariance = np.zeros(2), np.diag([0.05**2, 25])
+    for step, seen in zip(random.uniform(0.01, 0.6, 30), random.normal(0, 30, 30), strict=True):
+        motion = np.array([[1, step], [0, 1]])
+        noise = np.array([[step**3 / 3, step**2 / 2], [step**2 / 2, step]])
+        state, covariance = motion @ state, motion @ covariance @ motion.T + noise
+        track.advance(step)
+        assert track.box[0] == pytest.approx(state[0], abs=1e-6)
+        gain = covariance[:, 0] / (covariance[0, 0] + 0.05**2)
+        state, covariance = state + gain * (seen - state[0]), covariance - np.outer(gain, covariance[0])
+        track.observe(thing(seen), time := time + step)
+
+
+def three_candidates(outputs, context):
+    return Candidates([[0, 0, 4, 4], [5, 5, 9, 9], [9, 9, 12, 12]], np.float32([0.7, 0.3, 0.05]))
+
+
+@pytest.mark.parametrize(
+    ("load", "settings", "strong", "weak"),
+    [
+        (lambda: headrace.load(answering({"o": yolo_table().T[None]}), "yolo", score=0.9), {}, [0.9], [0.6]),
+        (lambda: headrace.load(echo([1, 3, 16, 16]), head=three_candidates, score=0.7), {}, [0.7], [0.3]),
+        (
+            lambda: headrace.load(echo([1, 3, 16, 16]), head=three_candidates),
+            {"low_score": 0.9},
+            [0.7, 0.3],
+            [],
+        ),
+    ],
+)
+def test_a_prepared_model_hands_over_weak_boxes_and_reports_the_same(load, settings, strong, weak):
+    model = load()
+    findings = findings_of(prepare_model(model, Tracker(**settings)), blank(64, 64))
+    assert [each.score for each in findings.detections] == strong
+    assert [each.score for each in findings.weak_detections] == weak
+    assert findings.detections == model.predict(blank(64, 64), **REFERENCE).detections
+    assert findings_of(model, blank(64, 64)).weak_detections == ()
+
+
+def test_a_model_without_boxes_cannot_be_tracked():
+    with pytest.raises(UsageError, match=r"Tracking needs boxes.*'imagenet'"):
+        prepare_model(headrace.load(colour_classifier(), "imagenet"), Tracker())
+
+
+@pytest.mark.parametrize("value", [-1, np.nan, np.inf, "2", None, True])
+@pytest.mark.parametrize("name", ["lost_seconds", "low_score"])
+def test_bad_settings_are_refused(name, value):
+    with pytest.raises(UsageError, match=f"{name} cannot be"):
+        Tracker(**{name: value})
+
+
+def test_settings_are_values():
+    assert pickle.loads(pickle.dumps(Tracker(lost_seconds=2))) == Tracker(lost_seconds=2.0)
