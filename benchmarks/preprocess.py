@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.pictures.preprocess import Preprocessor
-from headrace.gpu.pictures.sampling import Target
+from headrace.gpu.pictures.sampling import InputFormat
 from headrace.stages.pictures.feed import Feed
 from headrace.stages.pictures.preprocess import plan_row
 from headrace.stages.sources.worker.pixels import planes_of
@@ -63,7 +63,7 @@ def main():
     frame = av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(format="yuv420p")
     print(f"{device.name}: 720p yuv420p stretched to float32 NCHW, batch {arguments.batch}")
     for side in (224, 416, 640):
-        target = Target(side, side, 3, False, np.dtype(np.float32))
+        target = InputFormat(side, side, 3, False, np.dtype(np.float32))
         feed = Feed("images", (), target, "rgb", "stretch", "center", (0.0,) * 3, (1.0,) * 3, (0.0,) * 3)
         (ours, on_host), theirs = headrace_costs(device, feed, frame, arguments.batch), pyav_cost(frame, side)
         print(

@@ -1,4 +1,4 @@
-"""Allocates and binds a plan, and enqueues its stages. Nothing here waits for the device once it runs."""
+"""Allocates and binds a plan, and enqueues its subgraphs. Nothing here waits for the device once it runs."""
 
 import contextlib
 import time
@@ -10,10 +10,10 @@ import pyopencl as cl
 
 from headrace.errors import DeviceError
 from headrace.gpu.compiler.launch import Launch
-from headrace.gpu.compiler.plan import DevicePlan, StagePlan
 from headrace.gpu.compiler.views import Storage, View
 from headrace.gpu.driver.precompile import Trial, other_cores_compiling
 from headrace.gpu.driver.programs import build_program
+from headrace.gpu.plan import DevicePlan, SubgraphPlan
 from headrace.graph.tensor import Array, Tensor
 
 _Call = tuple[cl.Kernel, tuple[int], tuple[int]]
@@ -21,7 +21,7 @@ _SLOW_BUILD_SECONDS = 1.0  # then it was in no cache, and its kernels will take 
 
 
 class DeviceModel:
-    """The border tensors, once for each slot, and the stages between them."""
+    """The border tensors, once for each slot, and the subgraphs between them."""
 
     def __init__(self, plan: DevicePlan, profile: bool) -> None:
         plan.check_fits()
@@ -31,7 +31,7 @@ class DeviceModel:
                 view.storage: [self.allocate(view.storage.nbytes) for _ in range(plan.slots)]
                 for view in plan.borders.values()
             }
-            self.stages = [DeviceStage(self, stage, profile) for stage in plan.stages]
+            self.subgraphs = [DeviceSubgraph(self, subgraph, profile) for subgraph in plan.subgraphs]
         except cl.Error as error:
             raise DeviceError(
                 f"{self.device.name} cannot run the model ({error}). Use a smaller batch, or stop other "
@@ -45,8 +45,8 @@ class DeviceModel:
         return self.borders[self.plan.borders[tensor].storage][slot]
 
 
-class DeviceStage:
-    def __init__(self, model: DeviceModel, plan: StagePlan, profile: bool) -> None:
+class DeviceSubgraph:
+    def __init__(self, model: DeviceModel, plan: SubgraphPlan, profile: bool) -> None:
         self.plan, self._model = plan, model
         self.queue = model.device.new_queue(profile)
         source, names = plan.program(model.plan.target)

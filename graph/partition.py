@@ -15,7 +15,7 @@ from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.ops.movement import Movement
 
 _FLOPS_PER_ELEMENT = 40  # what writing a result and reading it again costs, beside arithmetic
-_BALANCE_SLACK = 0.1  # of one stage's cost: how far a cut may move to find a narrower border
+_BALANCE_SLACK = 0.1  # of one subgraph's cost: how far a cut may move to find a narrower border
 
 
 @attrs.frozen
@@ -70,12 +70,12 @@ def require_placed(placements: Mapping[Node, Placement]) -> dict[Node, str]:
     return {node: placement.backend for node, placement in placements.items() if placement.backend}
 
 
-def cut(graph: Graph, backends: Mapping[Node, str], stages: int) -> list[Subgraph]:
-    """`stages` subgraphs of balanced cost; more if backends alternate, and fewer if nodes run out."""
+def cut(graph: Graph, backends: Mapping[Node, str], count: int) -> list[Subgraph]:
+    """`count` subgraphs of balanced cost; more if backends alternate, and fewer if nodes run out."""
     runs = _runs(graph, backends)
     costs = [sum(map(_cost, run)) for run in runs]
     shares = [1] * len(runs)
-    for _ in range(min(stages, len(graph.nodes)) - len(runs)):
+    for _ in range(min(count, len(graph.nodes)) - len(runs)):
         divisible = [i for i, run in enumerate(runs) if shares[i] < len(run)]
         shares[max(divisible, key=lambda i: costs[i] / shares[i])] += 1
     pieces = [piece for run, share in zip(runs, shares, strict=True) for piece in _balanced(run, share)]

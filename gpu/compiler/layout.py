@@ -1,4 +1,4 @@
-"""Gives each tensor of a stage its view, so that results land where a later node wants them."""
+"""Gives each tensor of a subgraph its view, so that results land where a later node wants them."""
 
 from collections.abc import Set
 from typing import Any
@@ -19,7 +19,7 @@ _FURTHEST_HOME = 16  # nodes to look ahead
 
 @attrs.frozen
 class Borders:
-    """What the stages of one model agree on."""
+    """What the subgraphs of one model agree on."""
 
     batch: int
     halves: Set[Tensor]

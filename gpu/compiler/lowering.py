@@ -1,6 +1,5 @@
-"""Turns one stage's graph into a list of kernel launches."""
+"""What an op's lowering works with, to turn a node into kernel launches."""
 
-import gc
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -9,15 +8,13 @@ import numpy as np
 
 from headrace.gpu.compiler import operands
 from headrace.gpu.compiler.epilogue import Epilogue, Step
-from headrace.gpu.compiler.fusion import Group, fuse
+from headrace.gpu.compiler.fusion import Group
 from headrace.gpu.compiler.launch import Choice, Launch
-from headrace.gpu.compiler.layout import Borders, Layout
+from headrace.gpu.compiler.layout import Layout
 from headrace.gpu.compiler.operands import Operand
-from headrace.gpu.compiler.registry import rules
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import Order, View, ceil_div, picked, replaced, round_up
 from headrace.gpu.driver.programs import render
-from headrace.graph.graph import Graph
 from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.tensor import Array, Tensor
 
@@ -38,22 +35,8 @@ _HELPERS = {
 }
 
 
-def lower(graph: Graph, target: Target, borders: Borders) -> list[Launch]:
-    lowering = Lowering(target, Layout(graph, borders))
-    for group in fuse(graph, lambda node: rules()[type(node.op)].fuses):
-        lowering.start(group)
-        rules()[type(group[0].op)].lower(lowering, group[0], group[0].op)
-        lowering.start(group)  # a copy to a border is no part of the node's variant
-        for tensor in group[-1].outputs:
-            if tensor in graph.outputs.values():
-                view = lowering.view(tensor)
-                lowering.copy(view, borders.view(tensor, view.order))
-        gc.collect(1)  # a template's context is a cycle, which would hold on to drafts of the weights
-    return lowering.launches
-
-
 class Lowering:
-    """What the functions in `gpu.ops` work with. Axis 0 of a view counts frames."""
+    """Collects the launches of one subgraph. Axis 0 of a view counts frames."""
 
     def __init__(self, target: Target, layout: Layout) -> None:
         self.target, self.layout = target, layout

@@ -15,7 +15,7 @@ Order = tuple[int, ...]  # axes from the outermost in memory to the innermost
 
 @attrs.define(eq=False)
 class Storage:
-    """A run of device memory: a constant, a border between stages, or else part of a stage's arena."""
+    """A run of device memory: a constant, a border between subgraphs, or else part of a subgraph's arena."""
 
     nbytes: int
     constant: Array | None = attrs.field(default=None, repr=False)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from headrace.gpu.driver.devices import Device
 from headrace.gpu.driver.programs import build_program, render
 from headrace.gpu.pictures import staging
-from headrace.gpu.pictures.sampling import Sampling, Target
+from headrace.gpu.pictures.sampling import InputFormat, Sampling
 from headrace.gpu.pictures.staging import BLOCK_BYTES, StagingArea, Uploaded, block_offsets
 
 Row = tuple[NDArray[np.uint8], Sampling]
@@ -33,7 +33,7 @@ class Preprocessor:
     def __init__(
         self,
         device: Device,
-        target: Target,
+        target: InputFormat,
         destinations: Sequence[cl.Buffer],
         *,
         staged: bool | None = None,

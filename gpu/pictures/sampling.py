@@ -11,7 +11,7 @@ Triple = tuple[int, int, int]
 
 
 @attrs.frozen
-class Target:
+class InputFormat:
     """One row of a model's input."""
 
     width: int

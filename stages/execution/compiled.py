@@ -19,9 +19,9 @@ from headrace.log import get_logger
 if TYPE_CHECKING:  # only a device needs pyopencl
     import pyopencl as cl
 
-    from headrace.gpu.compiler.plan import DevicePlan
     from headrace.gpu.driver.devices import Device
-    from headrace.gpu.runtime import DeviceModel, DeviceStage
+    from headrace.gpu.plan import DevicePlan
+    from headrace.gpu.runtime import DeviceModel, DeviceSubgraph
 
 OPENCL = "opencl"
 MAX_BATCH = 1024
@@ -137,13 +137,15 @@ class HostPart:
 class DevicePart:
     on_device = True
 
-    def __init__(self, name: str, stage: "DeviceStage", uploads: Sequence[Tensor], profile: bool) -> None:
-        self.name, self.stage, self.queue = name, stage, stage.queue
+    def __init__(
+        self, name: str, subgraph: "DeviceSubgraph", uploads: Sequence[Tensor], profile: bool
+    ) -> None:
+        self.name, self.subgraph, self.queue = name, subgraph, subgraph.queue
         self._uploads, self._profile = uploads, profile
 
     def submit(self, work: Work) -> None:
         self.enqueue_kernels(work)
-        arrays, events = self.stage.download(work.slot, work.frames)
+        arrays, events = self.subgraph.download(work.slot, work.frames)
         work.values.update(arrays)
         work.transfers += events
         work.event = events[-1] if events else work.event
@@ -153,8 +155,8 @@ class DevicePart:
         """Leave the results on the device."""
         for tensor in self._uploads:
             if tensor in work.values or tensor.name in work.inputs:
-                work.transfers += self.stage.upload(tensor, work.value(tensor), work.slot)
-        events = self.stage.launch(work.slot, work.frames, work.event)
+                work.transfers += self.subgraph.upload(tensor, work.value(tensor), work.slot)
+        events = self.subgraph.launch(work.slot, work.frames, work.event)
         work.event = events[-1]
         if self._profile:
             work.kernel_events[self.name] = events
@@ -169,7 +171,7 @@ class Blueprint:
         queries: dict[str, Callable[[Node], Support]] = {}
         for name in settings.backends:
             if name == OPENCL:
-                from headrace.gpu.compiler.registry import supports
+                from headrace.gpu.ops import supports
 
                 queries[name] = supports
             elif name in self.host_backends:
@@ -194,10 +196,10 @@ class Blueprint:
         graphs = [subgraph.graph for subgraph in subgraphs if subgraph.backend == OPENCL]
         if not graphs:
             return None
-        from headrace.gpu.compiler.plan import DevicePlan
         from headrace.gpu.compiler.target import Target
         from headrace.gpu.compiler.tuning_file import read_choices
         from headrace.gpu.driver.devices import select_device
+        from headrace.gpu.plan import DevicePlan
 
         settings, device = self.settings, select_device(self.settings.device)
         target = Target.of(
@@ -221,7 +223,7 @@ class Execution:
             from headrace.gpu import runtime
 
             self.device_model = runtime.DeviceModel(plan, settings.profile)
-        stages = iter(self.device_model.stages if self.device_model else ())
+        bound = iter(self.device_model.subgraphs if self.device_model else ())
         self.parts: list[Part] = []
         on_device: set[Tensor] = set()
         self._read_on_host = set(self.graph.outputs.values())
@@ -229,7 +231,7 @@ class Execution:
             if each.backend == OPENCL:
                 uploads = [tensor for tensor in each.graph.inputs if tensor not in on_device]
                 on_device.update(uploads, each.graph.outputs.values())
-                self.parts.append(DevicePart(each.name, next(stages), uploads, settings.profile))
+                self.parts.append(DevicePart(each.name, next(bound), uploads, settings.profile))
             else:
                 self._read_on_host.update(each.graph.inputs)
                 self.parts.append(HostPart(each, blueprint.host_backends[each.backend]))

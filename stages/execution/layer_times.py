@@ -32,7 +32,7 @@ def _device_parts(execution: Execution) -> list[DevicePart]:
 
 def time_layers(stopwatch: Stopwatch, seconds: float) -> list[LayerTime]:
     execution = stopwatch.execution
-    launches = [launch for part in _device_parts(execution) for launch in part.stage.plan.launches]
+    launches = [launch for part in _device_parts(execution) for launch in part.subgraph.plan.launches]
     timed = zip(launches, stopwatch.kernel_seconds(seconds), strict=True)
     layers = []
     for node, group in itertools.groupby(timed, lambda pair: pair[0].node):
@@ -49,12 +49,12 @@ def sample_layers(execution: Execution, inputs: dict[str, Array]) -> dict[str, A
     execution.finish(Work(0, execution.batch, inputs))  # which fills every border
     samples = {}
     for part in _device_parts(execution):
-        launches = part.stage.plan.launches
+        launches = part.subgraph.plan.launches
         last = {launch.node: step for step, launch in enumerate(launches) if launch.choices}
         for step, launch in enumerate(launches):
-            part.stage.run_step(step)
+            part.subgraph.run_step(step)
             if last.get(launch.node) == step:
-                output = part.stage.read(launch.views[-1]).squeeze()
+                output = part.subgraph.read(launch.views[-1]).squeeze()
                 places = np.random.default_rng(0).integers(output.size, size=_SAMPLES)
                 samples[launch.node] = output.flat[places].astype(np.float64)
         part.queue.finish()

@@ -59,7 +59,7 @@ class Stopwatch:
 
     def kernel_seconds(self, seconds: float) -> list[float]:
         """The time of each launch, in order: the lowest quartile of its runs. Needs `profile`."""
-        parts = [p for p in self.execution.parts if isinstance(p, DevicePart) and p.stage.plan.launches]
+        parts = [p for p in self.execution.parts if isinstance(p, DevicePart) and p.subgraph.plan.launches]
         runs: list[list[int]] = []
         start = time.perf_counter()
         while len(runs) < _LEAST_REPEATS or time.perf_counter() - start < seconds:

@@ -14,8 +14,8 @@ import attrs
 import numpy as np
 
 from headrace.errors import DeviceError, UsageError
-from headrace.gpu.compiler.plan import DevicePlan
 from headrace.gpu.driver.precompile import precompile
+from headrace.gpu.plan import DevicePlan
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array
 from headrace.log import get_logger
@@ -43,7 +43,9 @@ class Tuner:
         self._target, self._inputs = execution.device_model.plan.target, sample_inputs(execution)
         self.device = self._target.device
         self._expected = sample_layers(execution, self._inputs)
-        launches = (launch for stage in execution.device_model.stages for launch in stage.plan.launches)
+        launches = (
+            launch for subgraph in execution.device_model.subgraphs for launch in subgraph.plan.launches
+        )
         self._variants = {each.layer: each.variants for launch in launches for each in launch.choices}
         self._seconds: dict[str, dict[str, float]] = collections.defaultdict(dict)
         self._default = Stopwatch(execution, self._inputs)
@@ -102,7 +104,7 @@ class Tuner:
     def _precompile(self, choices: Choices) -> None:
         blueprint = Blueprint(self._graph, attrs.evolve(self._settings, choices=choices))
         plan: DevicePlan | None = blueprint.device_plan(blueprint.subgraphs())
-        for source in [stage.program(plan.target)[0] for stage in plan.stages] if plan else ():
+        for source in [subgraph.program(plan.target)[0] for subgraph in plan.subgraphs] if plan else ():
             precompile(self.device, source)
 
     def _checked(self, choices: Choices) -> tuple[Stopwatch, set[str]]:

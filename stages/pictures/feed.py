@@ -6,7 +6,7 @@ from typing import Literal
 import attrs
 
 from headrace.errors import ModelError
-from headrace.gpu.pictures.sampling import Target
+from headrace.gpu.pictures.sampling import InputFormat
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Shape, Tensor
 from headrace.stages.pictures.transform import Align, Fit, Size
@@ -23,7 +23,7 @@ class Feed:
 
     name: str
     shape: Shape
-    target: Target
+    target: InputFormat
     channels: Channels
     fit: Fit
     align: Align
@@ -47,7 +47,7 @@ def picture_axes(shape: tuple[int | None, ...]) -> tuple[int, int, int] | None:
     return None
 
 
-def picture_input(graph: Graph) -> tuple[Tensor, Target]:
+def picture_input(graph: Graph) -> tuple[Tensor, InputFormat]:
     """The input that takes the picture, and its form."""
     inputs = [tensor for tensor in graph.inputs if tensor.name not in graph.states]
     listed = ", ".join(f"{tensor.name!r} {tensor.type}" for tensor in inputs) or "none"
@@ -69,4 +69,4 @@ def picture_input(graph: Graph) -> tuple[Tensor, Target]:
             "Export it with a batch of 1: Headrace batches frames itself."
         )
     channels, height, width = (tensor.shape[axis] for axis in axes)
-    return tensor, Target(width, height, channels, axes[0] > axes[1], tensor.dtype)
+    return tensor, InputFormat(width, height, channels, axes[0] > axes[1], tensor.dtype)

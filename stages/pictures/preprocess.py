@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.gpu.pictures.sampling import Axis, Sampling, Target, Triple
+from headrace.gpu.pictures.sampling import Axis, InputFormat, Sampling, Triple
 from headrace.graph.tensor import Array
 from headrace.stages.pictures.feed import Feed
 from headrace.stages.pictures.picture import PictureLayout
@@ -74,7 +74,7 @@ def colour_matrix(space: str, full_range: bool, bits: int, channels: str) -> tup
     return tuple(map(tuple, np.column_stack([linear, -linear @ zeros]).tolist()))
 
 
-def sample(data: NDArray[np.uint8], sampling: Sampling, target: Target) -> Array:
+def sample(data: NDArray[np.uint8], sampling: Sampling, target: InputFormat) -> Array:
     """What the preprocessing kernel writes for one row."""
     x, y = sampling.x, sampling.y
     (rows, down), (columns, across) = _taps(y), _taps(x)

@@ -15,7 +15,7 @@ from headrace.errors import UsageError
 from headrace.stages.sources import urls
 
 Mode = Literal["lossless", "live"]
-Target = str | os.PathLike[str] | int | Iterable[Any] | AsyncIterable[Any]
+Origin = str | os.PathLike[str] | int | Iterable[Any] | AsyncIterable[Any]
 Kind = Literal["file", "network", "camera", "iterable"]
 
 MAX_IN_FLIGHT = 128
@@ -60,7 +60,7 @@ def _strings(options: Mapping[str, object] | None) -> dict[str, str]:
 class Source:
     """A path, a URL, a camera or an iterable of RGB arrays, with settings for its stream."""
 
-    target: Target = attrs.field(kw_only=False)
+    target: Origin = attrs.field(kw_only=False)
     fps: float | None = None  # at most this many frames for each second of presentation time
     roi: tuple[int, int, int, int] | None = attrs.field(default=None, converter=_rectangle)
     start: float = 0.0  # seconds into a recording

@@ -11,4 +11,4 @@ def plan_of(graph, **settings):
 
 
 def launches_of(graph, **settings):
-    return [launch for stage in plan_of(graph, **settings).stages for launch in stage.launches]
+    return [launch for subgraph in plan_of(graph, **settings).subgraphs for launch in subgraph.launches]

@@ -1,17 +1,16 @@
 """What a handler of an ONNX op receives, and how it is registered."""
 
+import collections
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 import attrs
-from onnx import AttributeProto, GraphProto, helper
+from onnx import AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, helper
 
 from headrace.graph.layers.rearrange import positive_axis, require
 from headrace.graph.tensor import Array, Tensor
 from headrace.graph.writer import GraphWriter
-
-if TYPE_CHECKING:
-    from headrace.graph.importers.onnx.walker import Scope, Walker
 
 T = TypeVar("T")
 MAX_ITERATIONS = 4096
@@ -46,6 +45,29 @@ class Padded:
 Value = Tensor | TensorList | Foreign | Padded
 
 
+@attrs.frozen
+class Scope:
+    """The names that a node can see. None stands for the result of a refused node."""
+
+    values: collections.ChainMap[str, Value | TensorProto | SparseTensorProto | None]
+    opsets: Mapping[str, int]
+    prefix: str = ""
+    depth: int = 0
+
+
+class ModelWalk(Protocol):
+    """What a handler may ask of the walk through the model."""
+
+    model: ModelProto
+    path: Path | None
+    writer: GraphWriter
+    inputs: list[Tensor]
+
+    def run_subgraph(self, graph: GraphProto, arguments: Sequence[Value], outer: Scope) -> list[Value]: ...
+
+    def constant(self, value: Array, name: str | None = None) -> Tensor | Foreign: ...
+
+
 @attrs.define
 class Call:
     """One node, as its handler sees it.
@@ -53,8 +75,8 @@ class Call:
     It records what the handler reads. A node with an attribute or input that was not read is refused.
     """
 
-    walker: "Walker"
-    scope: "Scope"
+    walker: ModelWalk
+    scope: Scope
     op_type: str
     values: Sequence[Value | None]
     attributes: Mapping[str, AttributeProto]

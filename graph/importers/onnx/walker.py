@@ -6,7 +6,6 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import attrs
 import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 from onnx.shape_inference import InferenceError
@@ -15,7 +14,7 @@ from headrace.errors import ModelError, UsageError
 from headrace.graph.importers.onnx import functions, structure
 from headrace.graph.importers.onnx.fallback import write_opaque
 from headrace.graph.importers.onnx.file import read_sparse_tensor, read_tensor
-from headrace.graph.importers.onnx.registry import HANDLERS, Call, Foreign, Padded, Unsupported, Value
+from headrace.graph.importers.onnx.registry import HANDLERS, Call, Foreign, Padded, Scope, Unsupported, Value
 from headrace.graph.op import expect
 from headrace.graph.tensor import Array, Tensor, TensorType
 from headrace.graph.writer import MAX_NODES, GraphWriter
@@ -25,16 +24,6 @@ MAX_TOTAL_FOLDED_BYTES = 2**32
 
 # What NumPy, Python and onnx raise for sizes, indices and types that no valid node has.
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, MemoryError, InferenceError)
-
-
-@attrs.frozen
-class Scope:
-    """The names that a node can see. None stands for the result of a refused node."""
-
-    values: collections.ChainMap[str, Value | TensorProto | SparseTensorProto | None]
-    opsets: Mapping[str, int]
-    prefix: str = ""
-    depth: int = 0
 
 
 class Walker:

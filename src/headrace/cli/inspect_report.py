@@ -9,7 +9,7 @@ from headrace.graph.tensor import Tensor
 from headrace.stages.execution.compiled import OPENCL, Blueprint
 
 if TYPE_CHECKING:
-    from headrace.gpu.compiler.plan import DevicePlan
+    from headrace.gpu.plan import DevicePlan
 
 _WIDEST_COLUMN = 60  # a longer cell pushes only its own row aside
 
@@ -59,13 +59,13 @@ def interface(graph: Graph) -> str:
 
 
 def stages(subgraphs: Sequence[Subgraph], plan: "DevicePlan | None") -> str:
-    planned, rows = iter(plan.stages if plan else ()), []
+    planned, rows = iter(plan.subgraphs if plan else ()), []
     for number, each in enumerate(subgraphs, start=1):
         graph, kernels = each.graph, len(next(planned).launches) if each.backend == OPENCL else "-"
         passed_on = _bytes(sum(tensor.type.nbytes for tensor in graph.outputs.values()))
         rows.append((str(number), each.backend, len(graph.nodes), kernels, *_costs([graph]), passed_on))
     graphs = [each.graph for each in subgraphs]
-    kernels = sum(len(stage.launches) for stage in plan.stages) if plan else "-"
+    kernels = sum(len(subgraph.launches) for subgraph in plan.subgraphs) if plan else "-"
     rows.append(("all", "", sum(len(graph.nodes) for graph in graphs), kernels, *_costs(graphs), ""))
     heading = ("stage", "backend", "nodes", "kernels", "FLOPs", "weights", "results")
     return table("Stages, for one frame", heading, rows)
@@ -73,8 +73,8 @@ def stages(subgraphs: Sequence[Subgraph], plan: "DevicePlan | None") -> str:
 
 def memory(plan: "DevicePlan") -> str:
     target = plan.target
-    constants = sum(stage.constant_bytes for stage in plan.stages)
-    arenas = sum(stage.arena_bytes for stage in plan.stages)
+    constants = sum(subgraph.constant_bytes for subgraph in plan.subgraphs)
+    arenas = sum(subgraph.arena_bytes for subgraph in plan.subgraphs)
     parts = {
         "weights": constants,
         "working tensors": arenas,

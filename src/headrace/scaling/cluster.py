@@ -14,7 +14,7 @@ from headrace.pipeline.supervisor import check_stream_counts
 from headrace.scaling.core import Fleet, ShardedCore
 from headrace.scaling.ray.session import AUTO, LOCAL, connection
 from headrace.stages.models.model import Model
-from headrace.stages.sources.source import Source, Target, check_number
+from headrace.stages.sources.source import Origin, Source, check_number
 from headrace.stages.steps.wiring import Fork
 from headrace.streaming.core import Core, Plan
 from headrace.streaming.handles import BlockingPipeline, Pipeline, _Handle
@@ -54,7 +54,7 @@ class _OnRay(_Handle):
         for source in sources.values():
             _check_source(source)
 
-    def _add(self, name: str, source: Target | Source) -> Future[None]:
+    def _add(self, name: str, source: Origin | Source) -> Future[None]:
         _check_source(as_source(source, None))
         return super()._add(name, source)
 

@@ -15,7 +15,7 @@ from headrace.pipeline.stream import Item, Stream
 from headrace.pipeline.supervisor import check_stream_counts
 from headrace.stages.models.model import Model
 from headrace.stages.results.result import Result
-from headrace.stages.sources.source import Mode, Source, Target, check_mode, check_number
+from headrace.stages.sources.source import Mode, Origin, Source, check_mode, check_number
 from headrace.stages.steps.wiring import Chain, Fork, check_wiring, steps_of
 from headrace.stages.tracking import Tracker
 from headrace.streaming.core import Core, Plan, Tap
@@ -131,7 +131,7 @@ class _Handle:
         # How many streams several devices can keep open is known once they have been found.
         check_stream_counts(len(sources), 0 if self._plan.has_several_devices else always_open, max_open)
 
-    def _add(self, name: str, source: Target | Source) -> Future[None]:
+    def _add(self, name: str, source: Origin | Source) -> Future[None]:
         check_name(name)
         return self._core.call(functools.partial(self._core.add, name, as_source(source, self._mode)))
 
@@ -243,7 +243,7 @@ class Pipeline(_Handle):
             else:
                 await outbox.changed.wait_until(self._is_worth_a_look)
 
-    async def add_stream(self, name: str, source: Target | Source) -> None:
+    async def add_stream(self, name: str, source: Origin | Source) -> None:
         """Returns without waiting for the source. Safe from any task."""
         await result_of(self._add(name, source))
 
@@ -305,7 +305,7 @@ class BlockingPipeline(_Handle):
             else:
                 outbox.changed.block_until(self._is_worth_a_look)
 
-    def add_stream(self, name: str, source: Target | Source) -> None:
+    def add_stream(self, name: str, source: Origin | Source) -> None:
         """Returns without waiting for the source."""
         self._add(name, source).result()
 

@@ -9,12 +9,12 @@ import numpy as np
 from headrace.errors import UsageError
 from headrace.pipeline.supervisor import check_stream_counts, unique_name
 from headrace.stages.sources import urls
-from headrace.stages.sources.source import Mode, Source, Target
+from headrace.stages.sources.source import Mode, Origin, Source
 
-Sources = Target | Source | Collection[Target | Source] | Mapping[str, Target | Source]
+Sources = Origin | Source | Collection[Origin | Source] | Mapping[str, Origin | Source]
 
 
-def as_source(source: Target | Source, default_mode: Mode | None) -> Source:
+def as_source(source: Origin | Source, default_mode: Mode | None) -> Source:
     if not isinstance(source, Source):
         return Source(source, mode=default_mode)
     return attrs.evolve(source, mode=default_mode) if default_mode and not source.mode else source

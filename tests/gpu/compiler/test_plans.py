@@ -46,10 +46,10 @@ def test_splitting_and_joining_channels_copies_nothing():
 @pytest.mark.parametrize("stages", [1, 2, 4])
 def test_stages_are_balanced_and_their_arenas_tight(stages):
     plan = plan_of(residual_network(), stages=stages)
-    flops = [sum(launch.flops for launch in stage.launches) for stage in plan.stages]
+    flops = [sum(launch.flops for launch in subgraph.launches) for subgraph in plan.subgraphs]
     assert len(flops) == stages
     assert max(flops) <= 1.5 * min(flops)
-    assert all(stage.arena_bytes <= 1.3 * stage.live_bytes for stage in plan.stages)
+    assert all(subgraph.arena_bytes <= 1.3 * subgraph.live_bytes for subgraph in plan.subgraphs)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -79,8 +79,8 @@ def test_names_from_a_model_never_reach_a_kernel():
     cases.scope = "*/ marker {{ 7 * 7 }}"
     x = cases.input("marker", TensorType((4, 4)))
     plan = plan_of(cases.finish({"marker": cases.apply(MatMul(), x, cases.weights(4, 4))}))
-    assert "marker" in plan.stages[0].launches[0].node
-    assert "marker" not in plan.stages[0].program(plan.target)[0]
+    assert "marker" in plan.subgraphs[0].launches[0].node
+    assert "marker" not in plan.subgraphs[0].program(plan.target)[0]
 
 
 @pytest.mark.parametrize(

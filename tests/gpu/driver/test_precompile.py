@@ -20,9 +20,9 @@ def compiled():
     return len(list(pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("*.so")))
 
 plan = plan_of(convolution("gemm"))
-(stage,) = plan.stages
-source, names = stage.program(plan.target)
-with precompile._helper(plan.target.device, source, runtime._trials(names, stage.launches)) as helper:
+(subgraph,) = plan.subgraphs
+source, names = subgraph.program(plan.target)
+with precompile._helper(plan.target.device, source, runtime._trials(names, subgraph.launches)) as helper:
     assert helper.wait() == 0
 by_the_helper = compiled()
 runtime.DeviceModel(plan, False)

@@ -12,7 +12,7 @@ import pytest
 from headrace import Result, UsageError
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.pictures.preprocess import Preprocessor
-from headrace.gpu.pictures.sampling import Target
+from headrace.gpu.pictures.sampling import InputFormat
 from headrace.stages.pictures.feed import Feed
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.pictures.preprocess import plan_row, sample
@@ -25,7 +25,7 @@ MAX_ROWS = 48
 
 
 def make_feed(size, *, channels="rgb", last=False, dtype=FLOAT, fit="stretch", align="center", **levels):
-    target = Target(*size, 1 if channels == "grey" else 3, last, np.dtype(dtype))
+    target = InputFormat(*size, 1 if channels == "grey" else 3, last, np.dtype(dtype))
     levels = {"pad": (114.0, 20.0, 200.0), "gain": (1.0,) * 3, "bias": (0.0,) * 3, **levels}
     return Feed("images", (), target, channels, fit, align, **levels)
 

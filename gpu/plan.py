@@ -1,5 +1,6 @@
-"""A model's device stages as launches and memory plans. Nothing is compiled or allocated yet."""
+"""A model's device subgraphs as launches and memory plans. Nothing is compiled or allocated yet."""
 
+import gc
 import itertools
 from collections.abc import Mapping, Sequence, Set
 from typing import Self
@@ -7,20 +8,36 @@ from typing import Self
 import attrs
 
 from headrace.errors import DeviceError
+from headrace.gpu.compiler.fusion import fuse
 from headrace.gpu.compiler.launch import Launch
-from headrace.gpu.compiler.layout import Borders
-from headrace.gpu.compiler.lowering import lower
+from headrace.gpu.compiler.layout import Borders, Layout
+from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.memory import ALIGNMENT, Block, largest_live_set, plan_arena
 from headrace.gpu.compiler.precision import half_tensors
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import Storage, View, round_up
 from headrace.gpu.driver.programs import render
+from headrace.gpu.ops import RULES
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Tensor
 
 
+def lower(graph: Graph, target: Target, borders: Borders) -> list[Launch]:
+    lowering = Lowering(target, Layout(graph, borders))
+    for group in fuse(graph, lambda node: RULES[type(node.op)].fuses):
+        lowering.start(group)
+        RULES[type(group[0].op)].lower(lowering, group[0], group[0].op)
+        lowering.start(group)  # a copy to a border is no part of the node's variant
+        for tensor in group[-1].outputs:
+            if tensor in graph.outputs.values():
+                view = lowering.view(tensor)
+                lowering.copy(view, borders.view(tensor, view.order))
+        gc.collect(1)  # a template's context is a cycle, which would hold on to drafts of the weights
+    return lowering.launches
+
+
 @attrs.frozen(eq=False)
-class StagePlan:
+class SubgraphPlan:
     graph: Graph
     launches: Sequence[Launch]
     offsets: Mapping[Storage, int]  # in bytes, in the arena or among the constants
@@ -47,7 +64,7 @@ class StagePlan:
         return largest_live_set(self.blocks)
 
     def program(self, target: Target) -> tuple[str, list[str]]:
-        """The stage's source, and the name of each launch's kernel. Equal layers share one."""
+        """The subgraph's source, and the name of each launch's kernel. Equal layers share one."""
         names: dict[str, str] = {}
         for launch in self.launches:
             stem = launch.template.removesuffix(".cl").replace("/", "_")
@@ -60,7 +77,7 @@ class StagePlan:
 @attrs.frozen(eq=False)
 class DevicePlan:
     target: Target
-    stages: Sequence[StagePlan]
+    subgraphs: Sequence[SubgraphPlan]
     borders: Mapping[Tensor, View]
     on_host: Set[Tensor]
     slots: int
@@ -72,12 +89,14 @@ class DevicePlan:
         on_host = {*whole.inputs, *whole.outputs.values()}
         on_host.update(t for node in whole.nodes if node not in on_device for t in node.inputs + node.outputs)
         borders = Borders(target.batch, half_tensors(whole) if target.half else frozenset(), on_host)
-        stages = [StagePlan.of(graph, lower(graph, target, borders)) for graph in graphs]
-        return cls(target, stages, borders.views, on_host, slots)
+        subgraphs = [SubgraphPlan.of(graph, lower(graph, target, borders)) for graph in graphs]
+        return cls(target, subgraphs, borders.views, on_host, slots)
 
     @property
     def buffer_sizes(self) -> list[int]:
-        own = [size for stage in self.stages for size in (stage.arena_bytes, stage.constant_bytes)]
+        own = [
+            size for subgraph in self.subgraphs for size in (subgraph.arena_bytes, subgraph.constant_bytes)
+        ]
         return own + [view.storage.nbytes for view in self.borders.values()] * self.slots
 
     @property
