@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from headrace.gpu.driver.devices import Device
 from headrace.gpu.driver.programs import build_program, render
 from headrace.gpu.pictures import staging
+from headrace.gpu.pictures.pixels import Pixels, on_host
 from headrace.gpu.pictures.sampling import InputFormat, Sampling
 from headrace.gpu.pictures.staging import BLOCK_BYTES, StagingArea, Uploaded, block_offsets
 
-Row = tuple[NDArray[np.uint8], Sampling]
+Row = tuple[Pixels, Sampling]
+_HostRow = tuple[NDArray[np.uint8], Sampling]
 Enqueued = tuple[cl.Event, list[Any]]  # the last command, and what must stay alive until it has finished
 
 _C_TYPES = {"float32": "float", "float16": "half", "uint8": "uchar", "int8": "char"}
@@ -68,8 +70,9 @@ class Preprocessor:
             )
         )
 
-    def enqueue(self, slot: int, rows: Sequence[Row], uploaded: Uploaded | None = None) -> Enqueued:
+    def enqueue(self, slot: int, jobs: Sequence[Row], uploaded: Uploaded | None = None) -> Enqueued:
         """Start the work. The slot's earlier batch must have finished."""
+        rows = [(on_host(pixels), sampling) for pixels, sampling in jobs]
         self._kernel.set_arg(2, self._destinations[slot])
         if not self._areas:
             are_small = all(data.size <= _BYTES_WORTH_A_LAUNCH for data, _ in rows)
@@ -81,13 +84,13 @@ class Preprocessor:
         self.queue.flush()
         return enqueued
 
-    def _from_staging(self, area: StagingArea, rows: Sequence[Row]) -> Enqueued:
+    def _from_staging(self, area: StagingArea, rows: Sequence[_HostRow]) -> Enqueued:
         buffer, transfers = area.upload(self.queue, *_pieces(rows))
         self._kernel.set_arg(0, buffer)
         self._kernel.set_arg(1, buffer)
         return self._launch(len(rows)), transfers
 
-    def _from_device(self, area: StagingArea, rows: Sequence[Row], uploaded: Uploaded) -> Enqueued:
+    def _from_device(self, area: StagingArea, rows: Sequence[_HostRow], uploaded: Uploaded) -> Enqueued:
         blocks = [uploaded.offsets[id(data)] // BLOCK_BYTES for data, _ in rows]
         table = np.frombuffer(_table(rows, blocks), np.uint8)
         buffer, transfers = area.upload(self.queue, [table], block_offsets([table.size]))
@@ -95,7 +98,7 @@ class Preprocessor:
         self._kernel.set_arg(1, buffer)
         return self._launch(len(rows), [uploaded.event]), [*transfers, uploaded]
 
-    def _from_one_copy(self, rows: Sequence[Row]) -> Enqueued:
+    def _from_one_copy(self, rows: Sequence[_HostRow]) -> Enqueued:
         pieces, offsets = _pieces(rows)
         gathered = bytearray(offsets[-1])  # NumPy would give up the GIL for each copy, which costs more
         for offset, piece in zip(offsets, pieces, strict=False):
@@ -108,7 +111,7 @@ class Preprocessor:
         self._kernel.set_arg(3, np.int32(0))
         return self._launch(len(rows)), [buffer]
 
-    def _in_place(self, rows: Sequence[Row]) -> Enqueued:
+    def _in_place(self, rows: Sequence[_HostRow]) -> Enqueued:
         flags = cl.mem_flags
         table = cl.Buffer(
             self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=_table(rows, [0] * len(rows))
@@ -131,7 +134,7 @@ class Preprocessor:
         )
 
 
-def _pieces(rows: Sequence[Row]) -> tuple[list[NDArray[np.uint8]], list[int]]:
+def _pieces(rows: Sequence[_HostRow]) -> tuple[list[NDArray[np.uint8]], list[int]]:
     """The table of rows and then the pictures, with their `block_offsets`. A frame's crops share it."""
     pictures = {id(data): data for data, _ in rows}
     table_bytes = len(rows) * (4 + len(rows[0][1].packed))
@@ -141,7 +144,7 @@ def _pieces(rows: Sequence[Row]) -> tuple[list[NDArray[np.uint8]], list[int]]:
     return [table, *pictures.values()], offsets
 
 
-def _table(rows: Sequence[Row], blocks: Sequence[int]) -> bytes:
+def _table(rows: Sequence[_HostRow], blocks: Sequence[int]) -> bytes:
     """The kernel's array of struct Row."""
     return b"".join(
         [

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from headrace.errors import DeviceError
 from headrace.gpu.driver.devices import Device
 from headrace.gpu.driver.pinning import is_pinned
+from headrace.gpu.pictures.pixels import DeviceBytes, Pixels
 
 BLOCK_BYTES = 256
 _COPY_THREADS = min(4, os.cpu_count() or 1)  # one thread moves less than the decoders of a big machine make
@@ -112,8 +113,9 @@ class Uploader:
         self._queue = device.new_queue()
         self._areas = [StagingArea(device) for _ in range(slots)]
 
-    def upload(self, slot: int, pictures: Sequence[Bytes]) -> Uploaded:
+    def upload(self, slot: int, pixels: Sequence[Pixels]) -> Uploaded:
         """All readers of the slot's earlier pictures must have finished."""
+        pictures = [data for data in pixels if not isinstance(data, DeviceBytes)]
         offsets = block_offsets([data.size for data in pictures])
         buffer, transfers = self._areas[slot].upload(self._queue, pictures, offsets)
         self._queue.flush()

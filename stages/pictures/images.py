@@ -6,7 +6,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.stages.pictures.picture import Picture
+from headrace.gpu.pictures.pixels import on_host
+from headrace.stages.pictures.picture import Picture, PictureLayout
 from headrace.stages.pictures.preprocess import colour_matrix
 
 Rgb = NDArray[np.uint8]
@@ -17,8 +18,8 @@ _FORMATS = {(0, 0): "yuv444p", (1, 0): "yuv422p", (1, 1): "yuv420p", (0, 1): "yu
 
 def to_rgb(picture: Picture) -> Rgb:
     """A new array of shape (height, width, 3), upright."""
-    layout = picture.layout
-    planes = [_plane(picture, component) for component in range(3)]
+    layout, data = picture.layout, on_host(picture.data)
+    planes = [_plane(data, layout, component) for component in range(3)]
     shifts = layout.components[1].shift_x, layout.components[1].shift_y
     if layout.bits == 8 and layout.colour_space in _MATRIX_TAGS and shifts in _FORMATS:
         frame = av.VideoFrame(layout.width, layout.height, _FORMATS[shifts])
@@ -40,12 +41,12 @@ def to_rgb(picture: Picture) -> Rgb:
     return np.ascontiguousarray(upright, np.uint8)
 
 
-def _plane(picture: Picture, index: int) -> NDArray[Any]:
-    layout, component = picture.layout, picture.layout.components[index]
+def _plane(data: NDArray[np.uint8], layout: PictureLayout, index: int) -> NDArray[Any]:
+    component = layout.components[index]
     return np.ndarray(
         ((layout.height - 1 >> component.shift_y) + 1, (layout.width - 1 >> component.shift_x) + 1),
         "u1" if layout.bits <= 8 else "<u2",
-        picture.data.data,
+        data.data,
         component.offset,
         (component.row_stride, component.sample_stride),
     )

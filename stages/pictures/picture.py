@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.gpu.pictures.pixels import DeviceBytes, Pixels
 from headrace.stages.pictures.layout import ColourSpace, Component, PictureLayout
 
 __all__ = ["ColourSpace", "Component", "Picture", "PictureLayout"]
@@ -14,9 +15,9 @@ __all__ = ["ColourSpace", "Component", "Picture", "PictureLayout"]
 
 @attrs.frozen(eq=False)
 class Picture:
-    """Pixel bytes and their layout. The bytes may be on loan from a pool."""
+    """Pixel bytes and their layout. The bytes may be on loan from a pool, on the host or on a device."""
 
-    data: NDArray[np.uint8]  # one-dimensional and contiguous
+    data: Pixels
     layout: PictureLayout
 
     @classmethod
@@ -24,6 +25,11 @@ class Picture:
         """Wrap an array of shape (height, width, 3), copying only if it is not contiguous."""
         height, width, _ = rgb.shape
         return cls(np.ascontiguousarray(rgb).reshape(-1), _rgb_layout(width, height))
+
+    def detached(self) -> "Picture":
+        """The same picture on the host, in bytes of its own, which outlive the loan."""
+        data = self.data
+        return Picture(data.download() if isinstance(data, DeviceBytes) else data.copy(), self.layout)
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.gpu.pictures.pixels import Pixels, on_host
 from headrace.gpu.pictures.sampling import Axis, InputFormat, Sampling, Triple
 from headrace.graph.tensor import Array
 from headrace.stages.pictures.feed import Feed
@@ -74,9 +75,9 @@ def colour_matrix(space: str, full_range: bool, bits: int, channels: str) -> tup
     return tuple(map(tuple, np.column_stack([linear, -linear @ zeros]).tolist()))
 
 
-def sample(data: NDArray[np.uint8], sampling: Sampling, target: InputFormat) -> Array:
+def sample(pixels: Pixels, sampling: Sampling, target: InputFormat) -> Array:
     """What the preprocessing kernel writes for one row."""
-    x, y = sampling.x, sampling.y
+    data, x, y = on_host(pixels), sampling.x, sampling.y
     (rows, down), (columns, across) = _taps(y), _taps(x)
     samples = np.stack([_samples(data, sampling, component, rows, columns) for component in range(3)], -1)
     colour = np.array(sampling.colour, np.float32)

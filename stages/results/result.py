@@ -247,5 +247,5 @@ class Findings:
             segmentation=self.segmentation,
             outputs=self.outputs,
             value=self.value,
-            image=image and Picture(image.data.copy(), image.layout),
+            image=image and image.detached(),
         )

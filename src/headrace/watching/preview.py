@@ -83,7 +83,7 @@ class Preview:
             if now - snapshots[oldest].taken < 2 * _UNWATCHED_INTERVAL:
                 return
             self._watched_until.pop(oldest, None)
-        copy = attrs.evolve(result, image=Picture(picture.data.copy(), picture.layout))
+        copy = attrs.evolve(result, image=picture.detached())
         others = [each for each in snapshots.items() if each[0] != name][1 - _MAX_STREAMS :]
         self._snapshots = dict([*others, (name, _Snapshot(next(self._numbers), now, copy))])
 
