@@ -1,8 +1,8 @@
-"""Reads class names from a list, or from a text file as people write one."""
+"""Reads class names from a list, a mapping, or a file as people write one."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,23 +10,29 @@ import attrs
 
 from headrace.errors import UsageError
 from headrace.stages.models.classes import LabelCountError
+from headrace.stages.models.label_maps import names_by_id, stored_names
 
 MAX_LABEL_FILE_BYTES = 2**24
 
 _REMEDY = "Give a UTF-8 text file with one label on each line."
-_STRUCTURED_SUFFIXES = (".json", ".yaml", ".yml", ".pbtxt")
-_NUMBERED_LINE = re.compile(r"([0-9]{1,5})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_ID_FIRST = re.compile(
+    r"""(["']?)(?P<id>[0-9]{1,5})\1(?P<gap>\s*[:,;=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>\S.*)"""
+)
+_ID_LAST = re.compile(r"(?P<name>[^0-9\s][^:,;=\t]*)(?P<gap>[:,;=\t] *)(?P<id>[0-9]{1,5})")
+_QUOTED = re.compile(r"""(["'])(.+)\1,?""")
 
 Labels = tuple[str, ...]
-LabelSource = str | os.PathLike[str] | Iterable[str]
+LabelSource = str | os.PathLike[str] | Iterable[str] | Mapping[int, str]
 Built = TypeVar("Built")
 
 
 @attrs.frozen
 class LabelReadings:
-    """The ways to read some labels. If there are several, they differ in length, and `doubt` says why."""
+    """The ways to read some labels. If there are several, `doubt` says why."""
 
-    readings: tuple[Labels, ...]
+    readings: tuple[Labels, ...] = attrs.field(
+        converter=lambda each: tuple(dict.fromkeys(filter(None, each)))
+    )
     doubt: str = ""
 
     def settle(self, build: Callable[[Labels], Built]) -> Built:
@@ -48,19 +54,25 @@ class LabelReadings:
 
 def read_labels(source: LabelSource) -> LabelReadings:
     if isinstance(source, str | os.PathLike):
-        return _readings(Path(source), _read_lines(Path(source)))
-    ordered = isinstance(source, Iterable) and not isinstance(source, Mapping | set | frozenset)
+        path = Path(source)
+        text = _read_text(path)
+        if (names := stored_names(path, text)) is not None:
+            return _from_ids(path, names)
+        lines = tuple(line.strip() for line in text.rstrip().split("\n"))
+        return _from_numbered_lines(path, tuple(filter(None, lines))) or _from_lines(path, lines)
+    if isinstance(source, Mapping):
+        return _from_ids("labels", names_by_id("labels", source))
+    ordered = isinstance(source, Iterable) and not isinstance(source, set | frozenset)
     labels = tuple(source) if ordered else ()
     if not labels or not all(isinstance(label, str) for label in labels):
         raise UsageError(
-            "labels must be the path of a text file, or a list of names in the order of the classes."
+            "labels must be the path of a file, a dict from class id to name, or a list of names in the "
+            "order of the classes."
         )
-    return LabelReadings((tuple(map(str, labels)),))
+    return LabelReadings([tuple(map(str, labels))])
 
 
-def _read_lines(path: Path) -> Labels:
-    if path.suffix.lower() in _STRUCTURED_SUFFIXES:
-        raise UsageError(f"Labels cannot be read from a {path.suffix} file such as {path}. {_REMEDY}")
+def _read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_LABEL_FILE_BYTES + 1)
@@ -72,33 +84,74 @@ def _read_lines(path: Path) -> Labels:
         raise UsageError(f"{path} is not a text file of at most {MAX_LABEL_FILE_BYTES} characters. {_REMEDY}")
     if not text.strip():
         raise UsageError(f"{path} holds no labels. {_REMEDY}")
-    return tuple(line.strip() for line in text.rstrip().split("\n"))
+    return text
 
 
-def _readings(path: Path, lines: Labels) -> LabelReadings:
-    filled = tuple(filter(None, lines))
-    if numbered := _by_number(filled):
-        return LabelReadings(
-            (numbered,) if len(numbered) == len(filled) else (numbered, filled),
-            f"The lines of {path} start with numbers that skip some values, and the model's count of classes "
-            "does not show whether they are class ids. Write a line for each class, ??? for an unused one.",
-        )
-    if filled == lines:
-        return LabelReadings((lines,))
+def _from_lines(path: Path, lines: Labels) -> LabelReadings:
+    if all(lines):
+        return LabelReadings([lines])
     blank = lines.index("")
+    unused = tuple(line or str(class_id) for class_id, line in enumerate(lines))
     # A blank line is nothing, or an unused class, or the end of the labels with notes after it.
-    readings = filled, tuple(line or str(class_id) for class_id, line in enumerate(lines)), lines[:blank]
     return LabelReadings(
-        tuple(filter(None, readings)),
+        [tuple(filter(None, lines)), unused, lines[:blank]],
         f"Line {blank + 1} of {path} is blank, and the model's count of classes does not show whether it "
         "stands for one. Delete it with any text that is not a label, or write ??? for an unused class.",
     )
 
 
-def _by_number(lines: Labels) -> Labels | None:
-    """The names in lines such as "0 person", which count up from 0. A skipped class is named by its id."""
-    names = {int(match[1]): match[2] for line in lines if (match := _NUMBERED_LINE.fullmatch(line))}
-    # Where names repeat, as in "0 fingers" and "2 fingers", the numbers are part of them.
-    if len(set(names.values())) != len(lines) or list(names) != sorted(names) or 0 not in names:
+def _from_ids(source: object, names: Mapping[int, str]) -> LabelReadings:
+    if min(names) != 1:
+        return LabelReadings([_spread(names)])
+    # COCO's ids run from 1 to 90, and its models have 91, 90 or 80 classes.
+    return LabelReadings(
+        [_spread(names), _spread(names, first=1), tuple(names[number] for number in sorted(names))],
+        f"The numbers in {source} count from 1 to {max(names)}, and the model's count of classes does not "
+        f"show whether {names[1]!r} is class 0 or class 1. Number the classes from 0, with a line for each.",
+    )
+
+
+def _spread(names: Mapping[int, str], first: int = 0) -> Labels:
+    """A skipped class is named by its id."""
+    return tuple(names.get(number, str(number - first)) for number in range(first, max(names) + 1))
+
+
+def _from_numbered_lines(path: Path, lines: Labels) -> LabelReadings | None:
+    """For lines such as "0 person" or "person,0". None if their numbers cannot be class ids."""
+    rows = _numbered_rows(lines)
+    names = {int(row["id"]): _unquoted(row["name"].strip()) for row in rows}
+    if not rows or len(names) < len(rows) or min(names) > 1 or _are_quantities(rows):
         return None
-    return tuple(names.get(class_id, str(class_id)) for class_id in range(max(names) + 1))
+    by_id = _from_ids(path, names)
+    in_order = list(names) == sorted(names)
+    skips_few = max(names) <= (2 * len(names) if min(names) else len(names) - 1)
+    if any(row["gap"] != " " for row in rows) or (in_order and skips_few):
+        return by_id
+    # After one space, the number may as well be part of the name, as in "30 slow".
+    fault = "skip some values" if in_order else "are out of order"
+    return LabelReadings(
+        [*by_id.readings[:2], lines],
+        f"The lines of {path} start with numbers that {fault}, and the model's count of classes does not "
+        "show whether they are class ids. Write a line for each class in order, ??? for an unused one.",
+    )
+
+
+def _numbered_rows(lines: Labels) -> list[re.Match[str]]:
+    """The lines, if all have one numbered form. A table may have comments and a heading too."""
+    lines = tuple(line for line in lines if not line.startswith("#"))
+    for form in (_ID_FIRST, _ID_LAST):
+        rows = [row for line in lines if (row := form.fullmatch(line))]
+        is_table = len(rows) > 1 and (rows[0]["gap"] != " " or rows[0]["id"] == "0")
+        if [row.string for row in rows] in (list(lines), list(lines[is_table:])):
+            return rows
+    return []
+
+
+def _are_quantities(rows: Sequence[re.Match[str]]) -> bool:
+    """As in "1 finger" and "2 fingers", or "0,5 l": without its number, each name would be the same."""
+    stems = {re.sub(r"^[0-9\s]+|e?s?$", "", row["name"].lower()) for row in rows}
+    return len(rows) > 1 and len(stems) == 1 and stems != {""} and all(len(row["gap"]) == 1 for row in rows)
+
+
+def _unquoted(name: str) -> str:
+    return quoted[2] if (quoted := _QUOTED.fullmatch(name)) else name

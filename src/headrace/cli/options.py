@@ -62,7 +62,7 @@ model_options = _group(
         "preset": _option(
             "NAME", str, "How to feed and read the model: imagenet, yolo, yolox, ssd, detr, segment or raw."
         ),
-        "labels": _option("FILE", str, "Class names, one on each line."),
+        "labels": _option("FILE", str, "Class names: one on each line, or as JSON or YAML."),
         "score": _option("S", float, "The lowest score to report."),
         "iou": _option("IOU", float, "Of two boxes of one class that overlap by more, keep the better."),
         "max_detections": _option("N", int, "The most boxes, or classes, to report for a frame."),

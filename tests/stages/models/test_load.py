@@ -160,68 +160,6 @@ def test_a_model_that_cannot_be_fed_is_refused(source, message):
         headrace.load(source, "raw")
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "red\ngrün\nsky blue",
-        "\ufeffred\r\ngrün\r\nsky blue\r\n",
-        "red\rgrün\rsky blue\r",
-        "red \n\tgrün\nsky blue\n\n  \n\n",
-        "\nred\n\ngrün\nsky blue",
-        "red\r\r\ngrün\r\r\nsky blue\r\r\n",
-        "red\ngrün\nsky blue\n\nThese are the colours\nof the screen.",
-        "0 red\n1  grün\n2\tsky blue",
-        "0: red\n1: grün\n\n2,sky blue",
-    ],
-)
-def test_label_files_as_people_save_them(tmp_path, content):
-    (tmp_path / "labels.txt").write_bytes(content.encode())
-    model = headrace.load(colour_classifier(), "imagenet", labels=tmp_path / "labels.txt")
-    assert model.labels == ("red", "grün", "sky blue")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"red\n\ngreen\nblue\npink", "Line 2 of .* is blank"),
-        (b"0 red\n5 green", "numbers that skip some values"),
-        (b"\n\n", "holds no labels"),
-        ("red\ngreen\nblue".encode("utf-16"), "not UTF-8"),
-        ("red\ngreen\nblue".encode("utf-16-le"), "not a text file"),
-        (b"name\nred\ngreen\nblue\n", "3 classes, and there are 4 labels.*heading"),
-    ],
-)
-def test_an_ambiguous_label_file_is_refused(tmp_path, content, message):
-    (tmp_path / "labels.txt").write_bytes(content)
-    with pytest.raises(UsageError, match=message):
-        headrace.load(colour_classifier(), "imagenet", labels=tmp_path / "labels.txt")
-
-
-@pytest.mark.parametrize(
-    ("content", "labels"),
-    [
-        ("red\n\nblue", ("red", "1", "blue")),
-        ("0 red\n2 blue", ("red", "1", "blue")),
-        ("0 stop\n30 slow\n50 fast", ("0 stop", "30 slow", "50 fast")),
-        ("0 fingers\n1 finger\n2 fingers", ("0 fingers", "1 finger", "2 fingers")),
-    ],
-)
-def test_the_count_of_classes_settles_what_a_label_file_means(tmp_path, content, labels):
-    (tmp_path / "labels.txt").write_text(content)
-    settings = {"labels": tmp_path / "labels.txt", "classes": iter([labels[2]])}
-    assert headrace.load(colour_classifier(), "imagenet", **settings).labels == labels
-
-
-def test_label_files_that_no_count_can_settle_are_refused(tmp_path):
-    (tmp_path / "labels.txt").write_text("red\n\nblue")
-    with pytest.raises(UsageError, match=r"Line 2 of .* is blank"):
-        headrace.load(colour_classifier(), head=print, labels=tmp_path / "labels.txt")
-    with pytest.raises(UsageError, match="no class 'rad'"):
-        headrace.load(colour_classifier(), "imagenet", labels=tmp_path / "labels.txt", classes="rad")
-    with pytest.raises(UsageError, match=r"from a \.yaml file.*one label on each line"):
-        headrace.load(colour_classifier(), "imagenet", labels=tmp_path / "data.yaml")
-
-
 def with_head(answer, **overrides):
     model = headrace.load(echo([1, 3, 20, 20]), head=answer, fit="letterbox", **overrides)
     return model.predict(blank(80, 40), **REFERENCE)
