@@ -1,8 +1,11 @@
 """Decides which float32 tensors are stored as halves under fp16."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from headrace.graph.graph import Graph
+from headrace.graph.graph import Graph, Node
+from headrace.graph.ops.detection import NonMaxSuppression, RoiAlign
 from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.ops.movement import Movement
 from headrace.graph.ops.pooling import Pool
@@ -12,12 +15,15 @@ from headrace.graph.ops.resample import Resample
 from headrace.graph.tensor import Tensor
 
 _CARRY_FEATURES = (Elementwise, Cast, Movement, Pool, Reduce, Softmax, Standardize, Resample)
+_PLACES: dict[type, int] = {RoiAlign: 1, NonMaxSuppression: 0}  # the input of each op that holds coordinates
+_POINT_OR_BOX = ((2,), (4,))
+GEOMETRY_DEPTH = 4  # a matrix product of no longer rows may be a transform of points
 
 
 def half_tensors(graph: Graph) -> frozenset[Tensor]:
     """The features on their way into a float product.
 
-    What follows the last product, or leads to an index, may be a coordinate, which a half cannot hold.
+    A half cannot hold a coordinate, which anything after the last product may be.
     Nor can it hold the squares and sums of a normalisation that is written out in elementwise ops.
     """
     operands: set[Tensor] = set()
@@ -31,7 +37,33 @@ def half_tensors(graph: Graph) -> frozenset[Tensor]:
             features.update(floats)
             if isinstance(node.op, Movement) and not operands.isdisjoint(node.outputs):
                 operands.update(floats)
-    return frozenset(features - (_statistics(graph) - operands) - _unrectified(graph))
+    return frozenset(features - (_statistics(graph) - operands) - _unrectified(graph) - _coordinates(graph))
+
+
+def _coordinates(graph: Graph) -> set[Tensor]:
+    """What becomes an index, a place to sample or a box of the result, even if a product also reads it."""
+    places = [node.inputs[_PLACES[type(node.op)]] for node in graph.nodes if type(node.op) in _PLACES]
+    indices = [node.inputs[0] for node in graph.nodes if _makes_indices(node)]
+    results = [
+        t for t in _sources(graph, graph.outputs.values()) if t.shape[-1:] in _POINT_OR_BOX and t.rank < 4
+    ]
+    return _sources(graph, places + indices + results)
+
+
+def _makes_indices(node: Node) -> bool:
+    return isinstance(node.op, Cast) and node.outputs[0].dtype in (np.int32, np.int64)
+
+
+def _sources(graph: Graph, tensors: Iterable[Tensor]) -> set[Tensor]:
+    """The tensors and all that they are computed from, back to the results of the layers that learnt them."""
+    found = set(tensors)
+    for node in reversed(graph.nodes):
+        is_layer = isinstance(node.op, Conv) or (
+            isinstance(node.op, MatMul) and node.inputs[0].shape[-1] > GEOMETRY_DEPTH
+        )
+        if not is_layer and not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
 
 
 def _unrectified(graph: Graph) -> set[Tensor]:

@@ -8,18 +8,29 @@ import attrs
 
 from headrace.errors import UsageError
 from headrace.gpu.driver.devices import Device
+from headrace.gpu.driver.limits import Limits
 
-Family = Literal["cpu", "portable", "mma", "wgmma"]
+Family = Literal["cpu", "portable", "mma75", "mma", "wgmma"]
 FAMILY_VARIABLE = "HEADRACE_KERNELS"
+_LOCAL_RESERVE = 128  # drivers add a word of their own to a kernel's local memory, and then its alignment
+_SM_90A_LOCAL_BYTES = 224 * 1024  # code for that target may go past what the device reports
 
 
 def families(device: Device) -> list[Family]:
     """The kernel families that a device can run, its fastest first."""
     if not device.is_gpu:
         return ["cpu", "portable"]
-    if device.compute_capability == (9, 0):
-        return ["wgmma", "mma", "portable", "cpu"]
-    return ["mma", "portable", "cpu"] if device.compute_capability >= (8, 0) else ["portable", "cpu"]
+    return [*tensor_core_families(device.limits), "portable", "cpu"]
+
+
+def tensor_core_families(limits: Limits) -> list[Family]:
+    capability = limits.compute_capability
+    offered: dict[Family, bool] = {
+        "wgmma": capability == (9, 0),
+        "mma": capability >= (8, 0),
+        "mma75": capability >= (7, 5),
+    }
+    return [family for family, is_offered in offered.items() if is_offered]
 
 
 @attrs.frozen
@@ -30,6 +41,7 @@ class Target:
     half: bool
     choices: Mapping[str, str] = attrs.field(factory=dict)  # a tuned variant for each layer that has one
     variants: int = 12  # how many of a layer's likeliest variants the tuner may try
+    limits: Limits = attrs.field(default=attrs.Factory(lambda self: self.device.limits, takes_self=True))
 
     @classmethod
     def of(cls, device: Device, *, batch: int, precision: str, family: str | None = None) -> Self:
@@ -50,18 +62,23 @@ class Target:
 
     @property
     def has_ptx(self) -> bool:
-        return self.family in ("mma", "wgmma")
+        return self.family in ("mma75", "mma", "wgmma")
 
     @property
     def units(self) -> int:
-        return self.device.cl_device.max_compute_units
+        return self.limits.units
+
+    @property
+    def local_bytes(self) -> int:
+        """How much local memory a kernel may declare."""
+        return _SM_90A_LOCAL_BYTES if self.family == "wgmma" else self.limits.local_bytes - _LOCAL_RESERVE
 
     @property
     def largest_group(self) -> int:
         """A power of two."""
-        return 1 if self.is_cpu else 1 << min(256, self.device.cl_device.max_work_group_size).bit_length() - 1
+        return 1 if self.is_cpu else 1 << min(256, self.limits.group_items).bit_length() - 1
 
     def vector_width(self, itemsize: int) -> int:
         if self.is_cpu:
-            return min(16, max(4, self.device.cl_device.native_vector_width_float))
+            return min(16, max(4, self.limits.vector_floats))
         return 8 if itemsize <= 2 else 4

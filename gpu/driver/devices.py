@@ -14,6 +14,7 @@ import attrs
 import pyopencl as cl
 
 from headrace.errors import DeviceError, UsageError
+from headrace.gpu.driver.limits import Limits
 from headrace.log import get_logger
 
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
@@ -32,6 +33,10 @@ class Device:
     index: int
     cl_device: cl.Device
 
+    @functools.cached_property
+    def limits(self) -> Limits:
+        return Limits.of(self.cl_device)
+
     @property
     def name(self) -> str:
         return self.cl_device.name.strip()
@@ -47,13 +52,6 @@ class Device:
     @property
     def is_pocl(self) -> bool:
         return self.driver.startswith("Portable Computing Language")
-
-    @property
-    def compute_capability(self) -> tuple[int, int]:
-        """NVIDIA's generation of the device, and (0, 0) under any other driver."""
-        if "NVIDIA" not in self.cl_device.platform.vendor:
-            return 0, 0
-        return self.cl_device.compute_capability_major_nv, self.cl_device.compute_capability_minor_nv
 
     @property
     def context(self) -> cl.Context:

@@ -52,11 +52,16 @@ def render(template: str, /, **values: Any) -> str:
     return _templates.get_template(template).render(values)
 
 
-@functools.lru_cache(maxsize=16)
-def build_program(device: Device, source: str) -> cl.Program:
+def build_options(device: Device) -> list[str]:
     options = ["-w", "-cl-denorms-are-zero"]
     if device.cl_device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")  # quantisation rounds quotients
+    return options
+
+
+@functools.lru_cache(maxsize=16)
+def build_program(device: Device, source: str) -> cl.Program:
+    options = build_options(device)
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program: cl.Program = cl.Program(device.context, source).build(options)

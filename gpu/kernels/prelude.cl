@@ -58,7 +58,12 @@ INLINE float2 unpack_halves(const uint pair) {
 
 INLINE uint pack_halves(const float low, const float high) {
     uint pair;
+{% if target.family == "mma75" %}
+    asm("{ .reg .f16 l, h; cvt.rn.f16.f32 h, %1; cvt.rn.f16.f32 l, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(pair) : "f"(high), "f"(low));
+{% else %}
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+{% endif %}
     return pair;
 }
 

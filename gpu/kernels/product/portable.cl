@@ -10,6 +10,7 @@ A work-item owns blocks of 4 x 4 sums, spread so that neighbours read neighbouri
 {% set weight_loads = ceil_div(tile.slab * tile.columns // 4, group_size) %}
 {% set has_tail = gemm.inner % tile.slab != 0 %}
 {% set weights_axes = tuple(range(gemm.group_rank + 2, weights.shape | length)) %}
+{% set unrolling = "" if target.limits.is_gpu else " 1" %}
 {% set pitch = tile.rows + 4 %}
 
 {% macro fetch(first) %}
@@ -75,7 +76,7 @@ for (int first = 0; first < {{ gemm.inner }}; first += {{ tile.slab }}) {
     if (first + {{ tile.slab }} < {{ gemm.inner }}) {
         {{ fetch("first + %d" % tile.slab) }}
     }
-    #pragma unroll{{ "" if target.device.is_gpu else " 1" }}
+    #pragma unroll{{ unrolling }}
     for (int k = 0; k < {{ tile.slab }}; k++) {
 {% for c in range(tile.own_columns // 4) %}
         const {{ vector }} weight{{ c }} = weight_slabs[side][k * {{ tile.columns // 4 }} + own_column + {{ c * across }}];
@@ -95,7 +96,7 @@ const {{ vector }} sums[] = {
 
 {% endfor %}
 };
-#pragma unroll{{ "" if target.device.is_gpu else " 1" }}
+#pragma unroll{{ unrolling }}
 for (int r = 0; r < {{ tile.own_rows }}; r++) {
     const int row = first_row + (own_row + r / 4 * {{ down }}) * 4 + r % 4;
     if ({{ "row < %d" % gemm.rows if gemm.rows % tile.rows else "true" }}) {

@@ -1,41 +1,64 @@
 {#
 Halves on NVIDIA's tensor cores, by mma.sync or by wgmma. Asynchronous copies fill a ring of slabs in local
-memory. A slab has 64 halves of each row and feature, in the 128-byte swizzle that both instructions read
-without bank conflicts. Features are shuffled on their way in, so that a thread ends with `run` neighbours.
+memory; on Turing, which has none, the next slab waits in registers. A slab has 32 or 64 halves of each row and
+feature, in the swizzle that both instructions read without bank conflicts. Features are shuffled on their way
+in, so that a thread ends with `run` neighbours.
 #}
 {% import "product/gather.cl" as gather with context %}
-{% set slabs = ceil_div(gemm.inner, 64) %}
+{% import "ptx.cl" as ptx with context %}
+{% set is_staged = target.family == "mma75" %}
+{% set chunks, pitch = tile.slab // 8, tile.slab * 2 %}
+{% set slabs = ceil_div(gemm.inner, tile.slab) %}
 {% set ring = min(tile.ring, slabs) %}
 {% set lag = tile.lag if slabs > ring else 0 %}
-{% set ahead = ring - 1 - lag if slabs > ring else slabs %}
-{% set steps = min(4, ceil_div(gemm.inner, 16)) %}
-{% set slab_bytes = (tile.rows + tile.columns) * 128 %}
-{% set lines = group_size // 8 %}
+{% set ahead = ring - 1 - lag if slabs > ring else 1 if is_staged else slabs %}
+{% set steps = min(tile.slab // 16, ceil_div(gemm.inner, 16)) %}
+{% set slab_bytes = (tile.rows + tile.columns) * pitch %}
+{% set lines = group_size // chunks %}
 {% set x_loads, weight_loads = tile.rows // lines, ceil_div(tile.columns, lines) %}
 {% set bands, own = tile.rows // (group_size // 2), tile.columns // 2 %}
-{% set has_tail = gemm.inner % 64 != 0 %}
+{% set has_tail = gemm.inner % tile.slab != 0 %}
 {% set alignment = 1024 if wgmma else 128 %}
+
+{% set has_weights = "line + i * %d < %d" % (lines, tile.columns) if tile.columns % lines else "true" %}
+
+{# Where a row keeps one of its chunks of 16 bytes. #}
+{% macro swizzled(chunk, row) %}(({{ chunk }}) ^ {{ row }} / {{ 8 // chunks }} % {{ chunks }}) * 16{% endmacro %}
+
+{% macro copy(staged, to, from, is_zero, cached) %}
+{% if is_staged %}
+{{ staged }} = 0;
+if (!({{ is_zero }})) {{ staged }} = *(global const uint4 *)({{ from }});
+{% else %}
+asm volatile("cp.async.{{ 'ca' if cached else 'cg' }}.shared.global [%0], [%1], 16, %2;"
+    :: "r"(base + {{ to }}), "l"({{ from }}), "r"({{ is_zero }} ? 0 : 16));
+{% endif %}
+{% endmacro %}
 
 {% macro fetch(slab, side) %}
 if (chunk < {{ 2 * steps }}) {
-    const int place = ({{ slab }}) * 64 + chunk * 8;
+    const int place = ({{ slab }}) * {{ tile.slab }} + chunk * 8;
     const uint to = own_place + ({{ side }}) * {{ slab_bytes }};
     {{ gather.find_place("place", has_tail) }}
     #pragma unroll
     for (int i = 0; i < {{ x_loads }}; i++) {
-        asm volatile("cp.async.{{ 'ca' if tile.cached else 'cg' }}.shared.global [%0], [%1], 16, %2;"
-            :: "r"(to + i * {{ lines * 128 }}), "l"(x + (starts[i] + offset)), "r"(~masks[i] & needs ? 0 : 16));
+        {{ copy("next_x[i]", "to + i * %d" % (lines * pitch), "x + (starts[i] + offset)", "~masks[i] & needs", tile.cached) }}
     }
+    const int weight_offset = {{ weights.at({tuple(range(gemm.group_rank + 1, weights.shape | length)): "place"}) }};
     #pragma unroll
     for (int i = 0; i < {{ weight_loads }}; i++) {
-        if ({{ "line + i * %d < %d" % (lines, tile.columns) if tile.columns % lines else "true" }}) {
-            asm volatile("cp.async.{{ 'ca' if slabs <= 4 else 'cg' }}.shared.global [%0], [%1], 16, %2;"
-                :: "r"(to + {{ tile.rows * 128 }} + i * {{ lines * 128 }}),
-                "l"(weights + (weight_starts[i] + {{ weights.at({tuple(range(gemm.group_rank + 1, weights.shape | length)): "place"}) }})),
-                "r"(needs >> 31 ? 0 : 16));
+        if ({{ has_weights }}) {
+            {{ copy("next_weights[i]", "to + %d + i * %d" % (tile.rows * pitch, lines * pitch),
+                "weights + (weight_starts[i] + weight_offset)", "needs >> 31", slabs <= 4) }}
         }
     }
 }
+{% endmacro %}
+
+{% macro commit() %}
+{% if not is_staged %}
+asm volatile("cp.async.commit_group;");
+{% endif %}
 {% endmacro %}
 
 {% macro hopper(instruction) %}
@@ -45,8 +68,12 @@ asm volatile("{{ HOPPER_ONLY }}{{ instruction }};" ::: "memory");
 local uchar memory[{{ ring * slab_bytes }}] __attribute__((aligned({{ alignment }})));
 const uint base = (uint)(size_t)memory;
 {{ gather.find_tile(tile.rows, tile.columns) }}
-const uint item = get_local_id(0), warp = item / 32, lane = item % 32, line = item / 8, chunk = item % 8;
-const uint own_place = base + line * 128 + (chunk ^ line % 8) * 16;
+const uint item = get_local_id(0), warp = item / 32, lane = item % 32;
+const uint line = item / {{ chunks }}, chunk = item % {{ chunks }};
+const uint own_place = line * {{ pitch }} + {{ swizzled("chunk", "line") }};
+{% if is_staged %}
+uint4 next_x[{{ x_loads }}], next_weights[{{ weight_loads }}];
+{% endif %}
 int starts[{{ x_loads }}], weight_starts[{{ weight_loads }}];
 uint masks[{{ x_loads }}];
 #pragma unroll
@@ -65,7 +92,7 @@ for (int i = 0; i < {{ weight_loads }}; i++) {
 #pragma unroll
 for (int slab = 0; slab < {{ ahead }}; slab++) {
     {{ fetch("slab", "slab") }}
-    asm volatile("cp.async.commit_group;");
+    {{ commit() }}
 }
 
 {% for band in range(bands) %}
@@ -74,12 +101,24 @@ float {% for i in range(own) %}sum{{ band }}_{{ i }} = 0{{ ", " if not loop.last
 uint side = 0, free_side = {{ ahead % ring }};
 #pragma unroll 1
 for (int slab = 0; slab < {{ slabs }}; slab++) {
+{% if is_staged %}
+    if (chunk < {{ 2 * steps }}) {
+        local uint4 *const to = (local uint4 *)(memory + own_place + side * {{ slab_bytes }});
+        #pragma unroll
+        for (int i = 0; i < {{ x_loads }}; i++) to[i * {{ group_size }}] = next_x[i];
+        #pragma unroll
+        for (int i = 0; i < {{ weight_loads }}; i++) {
+            if ({{ has_weights }}) to[{{ tile.rows * chunks }} + i * {{ group_size }}] = next_weights[i];
+        }
+    }
+{% else %}
     asm volatile("cp.async.wait_group {{ ahead - 1 }};" ::: "memory");
+{% endif %}
 {% if wgmma %}
     {{ hopper("fence.proxy.async.shared::cta") }}
 {% endif %}
     barrier(CLK_LOCAL_MEM_FENCE);
-    const uint x_slab = base + side * {{ slab_bytes }}, weight_slab = x_slab + {{ tile.rows * 128 }};
+    const uint x_slab = base + side * {{ slab_bytes }}, weight_slab = x_slab + {{ tile.rows * pitch }};
 {% if wgmma %}
     // A descriptor holds an address in units of 16 bytes, 1024 bytes between groups of 8 rows, and the swizzle.
     const ulong x_matrix = 0x4000004000010000UL | ((x_slab + warp / 4 * 8192) & 0x3ffff) >> 4;
@@ -99,29 +138,23 @@ for (int slab = 0; slab < {{ slabs }}; slab++) {
     if (slab + {{ ahead }} < {{ slabs }}) {
         {{ fetch("slab + %d" % ahead, "free_side") }}
     }
-    asm volatile("cp.async.commit_group;");
+    {{ commit() }}
 {% if wgmma %}
     {{ hopper("wgmma.wait_group.sync.aligned %d" % lag) }}
 {% else %}
     #pragma unroll
     for (int step = 0; step < {{ steps }}; step++) {
-        uint a[{{ bands }}][4], b[2];
-        #pragma unroll
-        for (int band = 0; band < {{ bands }}; band++) {
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 { %0, %1, %2, %3}, [%4];"
-                : "=r"(a[band][0]), "=r"(a[band][1]), "=r"(a[band][2]), "=r"(a[band][3])
-                : "r"(x_slab + (band * {{ group_size // 2 }} + warp * 16 + lane % 16) * 128
-                    + ((step * 2 + lane / 16) ^ lane % 8) * 16));
-        }
-{% for block in range(tile.columns // 8) %}
-        asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 { %0, %1}, [%2];" : "=r"(b[0]), "=r"(b[1])
-            : "r"(weight_slab + ({{ block * 8 }} + lane % 8) * 128 + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16));
+        uint b0, b1;
 {% for band in range(bands) %}
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-            "{ %0, %1, %2, %3}, { %4, %5, %6, %7}, { %8, %9}, { %0, %1, %2, %3};"
-            : {% for i in range(4) %}"+f"(sum{{ band }}_{{ 4 * block + i }}){{ ", " if not loop.last }}{% endfor %}
-
-            : {% for i in range(4) %}"r"(a[{{ band }}][{{ i }}]), {% endfor %}"r"(b[0]), "r"(b[1]));
+        uint {{ numbered("a%d_" % band, 4) | join(", ") }};
+        {{ ptx.load_matrices(numbered("a%d_" % band, 4), "x_slab + (%d + warp * 16 + lane %% 16) * %d + %s"
+            % (band * group_size // 2, pitch, swizzled("step * 2 + lane / 16", "lane"))) }}
+{% endfor %}
+{% for block in range(tile.columns // 8) %}
+        {{ ptx.load_matrices(["b0", "b1"], "weight_slab + (%d + lane %% 8) * %d + %s"
+            % (block * 8, pitch, swizzled("step * 2 + lane / 8 % 2", "lane"))) }}
+{% for band in range(bands) %}
+        {{ ptx.multiply_add(numbered("sum%d_" % band, own)[4 * block:4 * block + 4], numbered("a%d_" % band, 4), ["b0", "b1"]) }}
 {% endfor %}
 {% endfor %}
     }

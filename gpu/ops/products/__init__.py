@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from headrace.gpu.compiler.lowering import Lowering
+from headrace.gpu.compiler.precision import GEOMETRY_DEPTH
 from headrace.gpu.compiler.registry import lowers
 from headrace.gpu.compiler.views import Order, View
 from headrace.gpu.ops.products import cpu, depthwise, portable, tensor_cores, winograd
@@ -75,7 +76,8 @@ def _multiply(lowering: Lowering, product: Product) -> None:
 
 def _uses_tensor_cores(lowering: Lowering, product: Product) -> bool:
     target, dtype = lowering.target, product.result.dtype
-    in_halves = dtype == np.float16 or (target.half and dtype == np.float32)
+    may_be_points = not product.window.rank and product.depth <= GEOMETRY_DEPTH
+    in_halves = dtype == np.float16 or (target.half and dtype == np.float32 and not may_be_points)
     return target.has_ptx and in_halves and fits_half(product.weights)
 
 

@@ -13,7 +13,7 @@ from headrace.gpu.ops.products.gemm import Gemm
 from headrace.gpu.ops.products.halves import as_halves, fits_half
 from headrace.gpu.ops.products.product import Product
 
-_LOCAL_BYTES = 32 * 1024  # what every device has
+_MOST_LOCAL_BYTES = 32 * 1024  # with more, too few work-groups would share a unit
 
 
 class Tile(NamedTuple):
@@ -34,6 +34,15 @@ class Tile(NamedTuple):
     @property
     def local_bytes(self) -> int:
         return 8 * self.slab * (self.rows + 4 + self.columns)
+
+    @property
+    def registers(self) -> int:
+        """An estimate for one work-item: its sums, their factors, the next slab, and addresses."""
+        x_loads, weight_loads = (
+            ceil_div(side * self.slab, 4 * self.items) for side in (self.rows, self.columns)
+        )
+        factors = self.own_rows + self.own_columns
+        return self.own_rows * self.own_columns + 2 * factors + 8 * x_loads + 6 * weight_loads + 32
 
 
 def multiply(lowering: Lowering, product: Product) -> None:
@@ -68,7 +77,8 @@ def _tiles(gemm: Gemm, target: Target) -> list[Tile]:
         if min(32, target.largest_group) <= (tile := Tile(*shape, parts)).items <= target.largest_group
         and tile.items % min(32, target.largest_group) == 0
         and tile.own_columns <= tile.own_rows
-        and tile.local_bytes <= _LOCAL_BYTES
+        and tile.local_bytes <= min(target.local_bytes, _MOST_LOCAL_BYTES)
+        and tile.registers <= target.limits.registers
     ]
     return sorted(tiles, key=lambda tile: _cycles(tile, gemm, target.units))[: target.variants]
 

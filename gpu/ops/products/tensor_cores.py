@@ -16,8 +16,16 @@ from headrace.gpu.ops.products.halves import as_halves
 from headrace.gpu.ops.products.product import Product
 
 _HALF = np.dtype(np.float16)
-_SLAB = 64
-_LOCAL_BYTES = {"mma": 48 * 1024, "wgmma": 224 * 1024}
+_PART_CHUNK = 64
+_SLABS = {"mma75": (32, 64), "mma": (32, 64), "wgmma": (64,)}
+_RINGS = {  # each with its lag. Turing has no asynchronous copy: its next slab waits in registers
+    "mma75": ((2, 0),),
+    "mma": ((2, 0), (3, 0), (4, 0)),
+    "wgmma": ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1)),
+}
+_MMA_RATES = {(8, 0): 1024, (8, 7): 1024, (9, 0): 1500, (10, 0): 1500}  # multiplications of a unit in a cycle
+_OTHER_MMA_RATE, _WGMMA_RATE = 512, 3500
+_SPARE_REGISTERS = 56  # for fragments, addresses and the fused ops
 
 
 class Tile(NamedTuple):
@@ -28,9 +36,11 @@ class Tile(NamedTuple):
     lag: int  # slabs that may still be multiplying when the next starts
     cached: bool  # whether x is read through the first-level cache
     parts: int  # work-groups that share the inner axes
+    slab: int = 64  # places along the inner axes in one step
 
     def __str__(self) -> str:
-        shape = f"{self.rows}x{self.columns} warps={self.warps} ring={self.ring} lag={self.lag}"
+        shape = f"{self.rows}x{self.columns}{f'x{self.slab}' * (self.slab != 64)}"
+        shape += f" warps={self.warps} ring={self.ring} lag={self.lag}"
         return f"{shape}{' cached' * self.cached} /{self.parts}"
 
     @property
@@ -39,7 +49,12 @@ class Tile(NamedTuple):
         return self.rows * self.columns // (32 * self.warps)
 
     def local_bytes(self, slabs: int) -> int:
-        return min(self.ring, slabs) * (self.rows + self.columns) * 2 * _SLAB
+        return min(self.ring, slabs) * (self.rows + self.columns) * 2 * self.slab
+
+    def registers(self, target: Target) -> int:
+        """An estimate, for one thread."""
+        loads = ceil_div((self.rows + self.columns) * self.slab, 256 * self.warps)
+        return self.sums + _SPARE_REGISTERS + (6 * loads if target.family == "mma75" else 0)
 
 
 def multiply(lowering: Lowering, product: Product) -> None:
@@ -73,27 +88,47 @@ def _tiles(gemm: Gemm, target: Target) -> list[Tile]:
     widths = [8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256]
     widths = widths[: 1 + sum(width < gemm.features for width in widths)]
     shapes = ((64, 4), (128, 4), (128, 8), (256, 8))
-    rings = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1)) if target.family == "wgmma" else ((2, 0), (3, 0), (4, 0))
-    has_overlap = gemm.inner > gemm.depth
-    tiles = []
-    for (rows, warps), columns, parts in itertools.product(shapes, widths, gemm.part_counts(chunk=_SLAB)):
-        slabs = ceil_div(gemm.inner // parts, _SLAB)
-        for ring, lag in rings:
-            if ring <= max(slabs, 2) and (ring < slabs or not lag):
-                tiles += [Tile(rows, columns, warps, ring, lag, c, parts) for c in {False, has_overlap}]
-    limit = _LOCAL_BYTES[target.family]
-    tiles = [t for t in tiles if t.sums <= 128 and t.local_bytes(ceil_div(gemm.inner, _SLAB)) <= limit]
+    has_overlap = gemm.inner > gemm.depth and target.family != "mma75"
+    tiles = [
+        Tile(rows, columns, warps, ring, lag, cached, parts, slab)
+        for (rows, warps), columns, parts, slab, (ring, lag), cached in itertools.product(
+            shapes,
+            widths,
+            gemm.part_counts(chunk=_PART_CHUNK),
+            _SLABS[target.family],
+            _RINGS[target.family],
+            {False, has_overlap},
+        )
+        if ring <= max(slabs := ceil_div(gemm.inner // parts, slab), 2) and (ring < slabs or not lag)
+    ]
+    tiles = [tile for tile in tiles if _fits(tile, gemm, target)]
     return sorted(tiles, key=lambda tile: _cycles(tile, gemm, target))[: target.variants]
+
+
+def _fits(tile: Tile, gemm: Gemm, target: Target) -> bool:
+    return (
+        tile.sums <= 128
+        and tile.registers(target) <= target.limits.registers
+        and 32 * tile.warps <= target.limits.group_items
+        and tile.local_bytes(ceil_div(gemm.inner, tile.slab)) <= target.local_bytes
+    )
 
 
 def _cycles(tile: Tile, gemm: Gemm, target: Target) -> float:
     """An estimate, from the rates of one unit's tensor cores and memory and the latency of a copy."""
-    slabs = ceil_div(gemm.inner // tile.parts, _SLAB)
+    slabs = ceil_div(gemm.inner // tile.parts, tile.slab)
     groups = ceil_div(gemm.tiles(tile.rows, tile.columns) * tile.parts, target.units)
-    registers = 32 * tile.warps * (tile.sums + 56)
-    resident = max(1, min(groups, 224 * 1024 // tile.local_bytes(slabs), 65536 // registers))
-    depth = min(_SLAB, gemm.inner)
-    multiplying = tile.rows * max(tile.columns, 48) * depth / (3500 if target.family == "wgmma" else 1500)
+    limits, registers = target.limits, 32 * tile.warps * tile.registers(target)
+    resident = max(
+        1, min(groups, limits.unit_local_bytes // (tile.local_bytes(slabs) + 1024), 65536 // registers)
+    )
+    depth = min(tile.slab, gemm.inner)
+    rate = (
+        _WGMMA_RATE
+        if target.family == "wgmma"
+        else _MMA_RATES.get(limits.compute_capability, _OTHER_MMA_RATE)
+    )
+    multiplying = tile.rows * max(tile.columns, 48) * depth / rate
     copying = (tile.rows * (0.6 if tile.cached else 1) + tile.columns) * depth / 20
     storing = tile.rows * tile.columns / 8
     busy = groups * (slabs * max(multiplying, copying) + storing + 100)

@@ -1,0 +1,45 @@
+"""All that generating kernels needs to know of a device, as plain numbers."""
+
+from typing import Self
+
+import attrs
+import pyopencl as cl
+
+_AMD, _NVIDIA = 0x1002, 0x10DE
+_NO_CAPABILITY = (0, 0)
+# Local memory of one unit in KiB, which OpenCL does not report. From CUDA's table of compute capabilities.
+_NVIDIA_UNIT_KIB = {(7, 5): 64, (8, 0): 164, (8, 7): 164, (9, 0): 228, (10, 0): 228, (10, 3): 228}
+_OTHER_NVIDIA_UNIT_KIB = 100
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    is_gpu: bool = True
+    units: int
+    group_items: int
+    local_bytes: int  # of one work-group
+    vector_floats: int = 1
+    registers: int = 128  # of four bytes, for one work-item of a GPU. Intel's have 128 at their narrowest
+    compute_capability: tuple[int, int] = _NO_CAPABILITY  # under NVIDIA's driver
+
+    @classmethod
+    def of(cls, device: cl.Device) -> Self:
+        capability = _NO_CAPABILITY
+        if "NVIDIA" in device.platform.vendor:
+            capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        return cls(
+            is_gpu=bool(device.type & cl.device_type.GPU),
+            units=device.max_compute_units,
+            group_items=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_bytes=device.local_mem_size,
+            vector_floats=device.native_vector_width_float,
+            registers=255 if device.vendor_id in (_AMD, _NVIDIA) else 128,
+            compute_capability=capability,
+        )
+
+    @property
+    def unit_local_bytes(self) -> int:
+        """What the work-groups that run together on a unit share."""
+        if self.compute_capability < (7, 5):
+            return self.local_bytes
+        return 1024 * _NVIDIA_UNIT_KIB.get(self.compute_capability, _OTHER_NVIDIA_UNIT_KIB)
