@@ -34,11 +34,16 @@ class PictureLayout:
     bits: int = 8  # deeper samples are the low bits of little-endian 16-bit words
     quarter_turns: int = 0  # counter-clockwise turns that make the picture upright, as np.rot90
     mirrored: bool = False  # flipped left to right, after the turns
+    pixel_aspect: float = 1.0  # a stored pixel's width over its height, as a player shows it
 
     @property
     def upright_size(self) -> tuple[int, int]:
-        """Width and height as a viewer sees the picture."""
+        """Width and height in pixels, once it is turned upright."""
         return (self.height, self.width) if self.quarter_turns % 2 else (self.width, self.height)
+
+    @property
+    def upright_aspect(self) -> float:
+        return 1 / self.pixel_aspect if self.quarter_turns % 2 else self.pixel_aspect
 
 
 def check_size(width: int, height: int) -> None:

@@ -18,7 +18,9 @@ _FROM_RGB = {"rgb": np.eye(3), "bgr": np.eye(3)[::-1], "grey": np.tile([0.299, 0
 
 @functools.lru_cache(maxsize=1024)
 def plan_row(feed: Feed, layout: PictureLayout, rectangle: Rectangle | None) -> tuple[Transform, Sampling]:
-    transform = fit_into(layout.upright_size, rectangle, feed.size, feed.fit, feed.align)
+    transform = fit_into(
+        layout.upright_size, rectangle, feed.size, feed.fit, feed.align, layout.upright_aspect
+    )
     first, second, third = (component.offset for component in layout.components)
     return transform, Sampling(
         x=_axis(layout, transform, 0),

@@ -61,13 +61,21 @@ class Transform:
 
 @functools.lru_cache(maxsize=1024)
 def fit_into(
-    frame_size: Size, rectangle: Rectangle | None, input_size: Size, fit: Fit, align: Align
+    frame_size: Size,
+    rectangle: Rectangle | None,
+    input_size: Size,
+    fit: Fit,
+    align: Align,
+    pixel_aspect: float = 1.0,
 ) -> Transform:
-    """The transform that brings a rectangle of a frame, or all of it, into a model's input."""
+    """The transform that brings a rectangle of a frame, or all of it, into a model's input.
+
+    A letterbox or a crop keeps the scene's shape, which is the frame's only if its pixels are square.
+    """
     region = (0, 0, *frame_size) if rectangle is None else _pixels_inside(rectangle, frame_size)
     size: Sequence[int] = input_size
     if fit != "stretch":
-        extent = region[2] - region[0], region[3] - region[1]
+        extent = (region[2] - region[0]) * pixel_aspect, region[3] - region[1]
         ratios = [target / source for target, source in zip(input_size, extent, strict=True)]
         ratio = min(ratios) if fit == "letterbox" else max(ratios)
         size = [max(1, round(side * ratio)) for side in extent]
