@@ -1,5 +1,6 @@
 """Pins memory that others allocated, so that a GPU fetches from it without a copy on the host."""
 
+import ctypes
 import threading
 import weakref
 from typing import Any
@@ -45,7 +46,13 @@ def pin(device: Device, memory: NDArray[np.uint8]) -> None:
 
 
 def is_pinned(device: Device, view: NDArray[np.uint8]) -> bool:
-    return id(view.base) in _pins and _pins[id(view.base)][0] is device
+    entry = _pins.get(id(view.base))
+    return entry is not None and entry[0] is device
+
+
+def address_of(writable: NDArray[np.uint8]) -> int:
+    """Several times sooner than NumPy tells it."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(writable))  # type: ignore[arg-type]
 
 
 def _forget(key: int, buffer: cl.Buffer, mapped: Any) -> None:

@@ -29,7 +29,8 @@ typedef struct {
 } Sampling;
 
 typedef struct {
-    uint block;  // where the picture starts in `pixels`, in blocks of {{ block_bytes }} bytes
+    ulong start;  // of the picture, in `pixels`
+    uint index;  // in the batch
     Sampling sampling;
 } Row;
 
@@ -101,10 +102,10 @@ __kernel void preprocess(__global const uchar* restrict pixels, __global const R
                          __global {{ type }}* restrict input, int first_row, int width, int height) {
     const int x = get_global_id(0) * {{ lanes }}, top = get_global_id(1) * {{ lines }};
     if (x >= width || top >= height) return;
-    const int row = first_row + get_global_id(2);
-    __global const Sampling* s = &rows[row].sampling;
-    pixels += (size_t)rows[row].block * {{ block_bytes }};
-    input += (size_t)row * width * height * {{ channels }};
+    __global const Row* row = rows + first_row + get_global_id(2);
+    __global const Sampling* s = &row->sampling;
+    pixels += row->start;
+    input += (size_t)row->index * width * height * {{ channels }};
 
     const ints columns = x + (ints)({{ range(lanes) | join(", ") }});
     const ints shown = columns >= s->x.begin && columns < s->x.end;

@@ -2,34 +2,35 @@
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 
 from headrace.gpu.driver.devices import Device
 from headrace.gpu.driver.programs import build_program, render
 from headrace.gpu.pictures import staging
-from headrace.gpu.pictures.pixels import Pixels, on_host
+from headrace.gpu.pictures.pixels import DeviceBytes, Pixels
 from headrace.gpu.pictures.sampling import InputFormat, Sampling
-from headrace.gpu.pictures.staging import BLOCK_BYTES, StagingArea, Uploaded, block_offsets
+from headrace.gpu.pictures.staging import Bytes, Place, StagingArea, Uploaded
 
 Row = tuple[Pixels, Sampling]
-_HostRow = tuple[NDArray[np.uint8], Sampling]
 Enqueued = tuple[cl.Event, list[Any]]  # the last command, and what must stay alive until it has finished
 
 _C_TYPES = {"float32": "float", "float16": "half", "uint8": "uchar", "int8": "char"}
+_ROW_HEAD, _INT = struct.Struct("=QI"), struct.Struct("=i")
 _IN_PLACE = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+_COPIED = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
 _BYTES_WORTH_A_LAUNCH = 2**17  # a smaller picture is copied in less time than a launch of its own takes
 
 
 class Preprocessor:
     """Fills `destinations[slot]` with one row for each picture, on a queue of its own.
 
-    A CPU device reads the pictures where they lie. For any other, a batch is uploaded to one buffer
-    and costs one launch. `staged` overrides that choice, and the kernel's shape with it.
+    A CPU device reads the pictures where they lie. For any other, a batch is uploaded to one buffer.
+    `staged` overrides that choice, and the kernel's shape with it. Each buffer that holds pictures costs
+    a launch, be it such an upload or a hardware decoder's memory.
     """
 
     def __init__(
@@ -50,12 +51,12 @@ class Preprocessor:
             channels_last=target.channels_last,
             lanes=lanes,
             lines=lines,
-            block_bytes=BLOCK_BYTES,
         )
         self.queue = device.new_queue(profile=profile)
         self._context = device.context
         self._destinations = destinations
-        self._areas = [StagingArea(device) for _ in destinations] if staged else []
+        # For each slot: its pictures, and its table of rows.
+        self._areas = [(StagingArea(device), StagingArea(device)) for _ in destinations if staged]
         self._kernel = cl.Kernel(build_program(device, source), "preprocess")
         for index, value in enumerate([0, target.width, target.height], start=3):
             self._kernel.set_arg(index, np.int32(value))
@@ -70,85 +71,54 @@ class Preprocessor:
             )
         )
 
-    def enqueue(self, slot: int, jobs: Sequence[Row], uploaded: Uploaded | None = None) -> Enqueued:
+    def enqueue(self, slot: int, rows: Sequence[Row], uploaded: Uploaded | None = None) -> Enqueued:
         """Start the work. The slot's earlier batch must have finished."""
-        rows = [(on_host(pixels), sampling) for pixels, sampling in jobs]
-        self._kernel.set_arg(2, self._destinations[slot])
-        if not self._areas:
-            are_small = all(data.size <= _BYTES_WORTH_A_LAUNCH for data, _ in rows)
-            enqueued = self._from_one_copy(rows) if are_small else self._in_place(rows)
-        elif uploaded is None:
-            enqueued = self._from_staging(self._areas[slot], rows)
+        pictures = [] if uploaded else staging.on_the_host([pixels for pixels, _ in rows])
+        if uploaded:
+            places = uploaded.places
+        elif self._areas:
+            places = self._areas[slot][0].upload(self.queue, pictures)
         else:
-            enqueued = self._from_device(self._areas[slot], rows, uploaded)
+            places = self._in_place(pictures)
+        launches = _by_buffer(rows, places)
+        table = b"".join(itertools.chain.from_iterable(launches.values()))
+        if self._areas:
+            sheet = np.frombuffer(table, np.uint8)
+            table_buffer, _ = self._areas[slot][1].upload(self.queue, [sheet])[id(sheet)]
+        else:
+            table_buffer = cl.Buffer(self._context, _COPIED, hostbuf=table)
+        kernel, after, first = self._kernel, uploaded and [uploaded.event], 0
+        kernel.set_arg(1, table_buffer)
+        kernel.set_arg(2, self._destinations[slot])
+        for buffer, entries in launches.items():
+            kernel.set_arg(0, buffer)
+            kernel.set_arg(3, _INT.pack(first))
+            grid = (*self._grid, len(entries))
+            event = cl.enqueue_nd_range_kernel(self.queue, kernel, grid, self._group, None, after)
+            first += len(entries)
         self.queue.flush()
-        return enqueued
+        return event, [rows, uploaded, places, table_buffer]
 
-    def _from_staging(self, area: StagingArea, rows: Sequence[_HostRow]) -> Enqueued:
-        buffer, transfers = area.upload(self.queue, *_pieces(rows))
-        self._kernel.set_arg(0, buffer)
-        self._kernel.set_arg(1, buffer)
-        return self._launch(len(rows)), transfers
-
-    def _from_device(self, area: StagingArea, rows: Sequence[_HostRow], uploaded: Uploaded) -> Enqueued:
-        blocks = [uploaded.offsets[id(data)] // BLOCK_BYTES for data, _ in rows]
-        table = np.frombuffer(_table(rows, blocks), np.uint8)
-        buffer, transfers = area.upload(self.queue, [table], block_offsets([table.size]))
-        self._kernel.set_arg(0, uploaded.buffer)
-        self._kernel.set_arg(1, buffer)
-        return self._launch(len(rows), [uploaded.event]), [*transfers, uploaded]
-
-    def _from_one_copy(self, rows: Sequence[_HostRow]) -> Enqueued:
-        pieces, offsets = _pieces(rows)
-        gathered = bytearray(offsets[-1])  # NumPy would give up the GIL for each copy, which costs more
-        for offset, piece in zip(offsets, pieces, strict=False):
-            gathered[offset : offset + piece.size] = piece.data
-        buffer = cl.Buffer(
-            self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=gathered
-        )
-        self._kernel.set_arg(0, buffer)
-        self._kernel.set_arg(1, buffer)
-        self._kernel.set_arg(3, np.int32(0))
-        return self._launch(len(rows)), [buffer]
-
-    def _in_place(self, rows: Sequence[_HostRow]) -> Enqueued:
-        flags = cl.mem_flags
-        table = cl.Buffer(
-            self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=_table(rows, [0] * len(rows))
-        )
-        self._kernel.set_arg(1, table)
-        views: dict[int, cl.Buffer] = {}
-        first = 0
-        for key, run in itertools.groupby([id(data) for data, _ in rows]):  # a frame's crops share a launch
-            if key not in views:
-                views[key] = cl.Buffer(self._context, _IN_PLACE, hostbuf=rows[first][0])
-            self._kernel.set_arg(0, views[key])
-            self._kernel.set_arg(3, struct.pack("=i", first))
-            event = self._launch(count := len(list(run)))
-            first += count
-        return event, [table, *views.values()]
-
-    def _launch(self, rows: int, after: list[cl.Event] | None = None) -> cl.Event:
-        return cl.enqueue_nd_range_kernel(
-            self.queue, self._kernel, (*self._grid, rows), self._group, None, after
-        )
+    def _in_place(self, pictures: Sequence[Bytes]) -> dict[int, Place]:
+        sizes = [picture.size for picture in pictures]
+        if not 0 < max(sizes, default=0) <= _BYTES_WORTH_A_LAUNCH:
+            return {id(each): (cl.Buffer(self._context, _IN_PLACE, hostbuf=each), 0) for each in pictures}
+        # NumPy would give up the GIL for each copy, which costs more than the copy.
+        buffer = cl.Buffer(self._context, _IN_PLACE, hostbuf=b"".join(pictures))  # type: ignore[arg-type]
+        starts = itertools.accumulate(sizes, initial=0)
+        return {id(each): (buffer, start) for each, start in zip(pictures, starts, strict=False)}
 
 
-def _pieces(rows: Sequence[_HostRow]) -> tuple[list[NDArray[np.uint8]], list[int]]:
-    """The table of rows and then the pictures, with their `block_offsets`. A frame's crops share it."""
-    pictures = {id(data): data for data, _ in rows}
-    table_bytes = len(rows) * (4 + len(rows[0][1].packed))
-    offsets = block_offsets([table_bytes, *(data.size for data in pictures.values())])
-    blocks = {key: offset // BLOCK_BYTES for key, offset in zip(pictures, offsets[1:], strict=False)}
-    table = np.frombuffer(_table(rows, [blocks[id(data)] for data, _ in rows]), np.uint8)
-    return [table, *pictures.values()], offsets
-
-
-def _table(rows: Sequence[_HostRow], blocks: Sequence[int]) -> bytes:
-    """The kernel's array of struct Row."""
-    return b"".join(
-        [
-            struct.pack("=I", block) + sampling.packed
-            for (_, sampling), block in zip(rows, blocks, strict=True)
-        ]
-    )
+def _by_buffer(rows: Sequence[Row], places: Mapping[int, Place]) -> dict[cl.Buffer, list[bytes]]:
+    """The kernel's struct Row for each row, under the buffer that holds its picture."""
+    launches: dict[cl.Buffer, list[bytes]] = {}
+    latest = None
+    for index, (pixels, sampling) in enumerate(rows):
+        if isinstance(pixels, DeviceBytes):
+            buffer, start = pixels.memory.buffer, pixels.offset
+        else:
+            buffer, start = places[id(pixels)]
+        if buffer is not latest:
+            latest, entries = buffer, launches.setdefault(buffer, [])
+        entries.append(_ROW_HEAD.pack(start, index) + sampling.packed)
+    return launches

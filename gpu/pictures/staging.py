@@ -1,10 +1,10 @@
 """Uploads through pinned memory. From pageable memory a driver copies slowly and may wait for the device."""
 
 import functools
-import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,27 +12,27 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from headrace.errors import DeviceError
+from headrace.gpu.driver import direct
 from headrace.gpu.driver.devices import Device
-from headrace.gpu.driver.pinning import is_pinned
+from headrace.gpu.driver.pinning import address_of, is_pinned
 from headrace.gpu.pictures.pixels import DeviceBytes, Pixels
 
-BLOCK_BYTES = 256
+_ALIGNMENT = 256
+_BYTES_WORTH_A_TRANSFER = 2**16  # a smaller gap between two pictures is uploaded with them
 _COPY_THREADS = min(4, os.cpu_count() or 1)  # one thread moves less than the decoders of a big machine make
 _BYTES_WORTH_A_THREAD = 2**21
+_BYTES_WORTH_THE_GIL = 2**17  # which NumPy gives up for a copy, and a memoryview does not
 
 Bytes = NDArray[np.uint8]
+Place = tuple[cl.Buffer, int]  # a buffer, and where a picture starts in it
 
 
 class Uploaded(NamedTuple):
-    """Pictures that are on the device once `event` has completed."""
+    """Pictures that are on the device once `event` has completed. It must be kept until then."""
 
-    buffer: cl.Buffer
-    offsets: Mapping[int, int]  # by the id of each picture's bytes
-    transfers: Sequence[cl.Event]
-
-    @property
-    def event(self) -> cl.Event:
-        return self.transfers[-1]
+    pictures: Sequence[Bytes]
+    places: Mapping[int, Place]  # by the id of each picture's bytes
+    event: cl.Event
 
 
 def needs_staging(device: Device) -> bool:
@@ -40,9 +40,9 @@ def needs_staging(device: Device) -> bool:
     return not device.cl_device.type & cl.device_type.CPU
 
 
-def block_offsets(sizes: Sequence[int]) -> list[int]:
-    """Where pieces of those sizes start when each begins a new block, and then where the last one ends."""
-    return [0, *itertools.accumulate(-(-size // BLOCK_BYTES) * BLOCK_BYTES for size in sizes)]
+def on_the_host(pictures: Sequence[Pixels]) -> list[Bytes]:
+    """Each of them once, as a frame's crops share its bytes."""
+    return list({id(each): each for each in pictures if not isinstance(each, DeviceBytes)}.values())
 
 
 class StagingArea:
@@ -51,42 +51,51 @@ class StagingArea:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._mapping_queue = device.new_queue()  # idle, so that mapping never waits behind other work
-        self._buffer, self._host = self._allocate(BLOCK_BYTES), self._map(BLOCK_BYTES)
+        self._buffer, self._host = self._allocate(_ALIGNMENT), self._map(_ALIGNMENT)
 
-    def upload(
-        self, queue: cl.CommandQueue, pieces: Sequence[Bytes], offsets: Sequence[int]
-    ) -> tuple[cl.Buffer, list[cl.Event]]:
-        """Start moving the pieces to their `block_offsets`. The last upload must be over.
+    def upload(self, queue: cl.CommandQueue, pieces: Sequence[Bytes]) -> dict[int, Place]:
+        """Start moving the pieces, which must live until the queue has passed. The last upload must be over.
 
-        Those that are not pinned already are gathered first. The events must be kept until they complete.
+        Those that are not pinned already are gathered first. Pinned neighbours travel together.
         """
-        if offsets[-1] > self._buffer.size:
-            self._buffer = self._allocate(offsets[-1])
-        pinned: list[tuple[int, Bytes]] = []
+        pinned: list[Bytes] = []
         loose: list[tuple[int, Bytes]] = []
-        for offset, piece in zip(offsets, pieces, strict=False):
-            (pinned if is_pinned(self._device, piece) else loose).append((offset, piece))
-        if loose:  # first, because its gaps are where the others go
-            pinned.insert(0, (0, self._gathered(loose)))
-        return self._buffer, [
-            cl.enqueue_copy(queue, self._buffer, piece, dst_offset=offset, is_blocking=False)
-            for offset, piece in pinned
-        ]
+        end = 0
+        for piece in pieces:
+            if is_pinned(self._device, piece):
+                pinned.append(piece)
+            else:
+                loose.append((end, piece))
+                end = _aligned(end + piece.size)
+        placed, transfers = list(loose), [(0, self._gather(loose, end), end)] if loose else []
+        for address, size, members in _stretches(pinned):
+            placed += [(end + offset, piece) for offset, piece in members]
+            transfers.append((end, address, size))
+            end = _aligned(end + size)
+        if end > self._buffer.size:
+            self._buffer = self._allocate(end)
+        buffer = self._buffer
+        for transfer in transfers:
+            direct.write(queue, buffer, *transfer)
+        return {id(piece): (buffer, offset) for offset, piece in placed}
 
-    def _gathered(self, placed: Sequence[tuple[int, Bytes]]) -> Bytes:
-        total = placed[-1][0] + placed[-1][1].size
+    def _gather(self, placed: Sequence[tuple[int, Bytes]], total: int) -> int:
+        """Copy them into pinned memory, and return its address."""
         if total > self._host.size:
             self._host = self._map(total)
-        shares = max(1, min(_COPY_THREADS, len(placed) - 1, total // _BYTES_WORTH_A_THREAD))
+        shares = max(1, min(_COPY_THREADS, len(placed), total // _BYTES_WORTH_A_THREAD))
         helpers = [_copiers().submit(self._copy, placed[share::shares]) for share in range(1, shares)]
         self._copy(placed[::shares])
         for helper in helpers:
             helper.result()
-        return self._host[:total]
+        return address_of(self._host)
 
     def _copy(self, placed: Sequence[tuple[int, Bytes]]) -> None:
         for offset, piece in placed:
-            self._host[offset : offset + piece.size] = piece
+            if piece.size < _BYTES_WORTH_THE_GIL:
+                self._host.data[offset : offset + piece.size] = piece.data
+            else:
+                self._host[offset : offset + piece.size] = piece
 
     def _allocate(self, needed: int, flags: int = 0) -> cl.Buffer:
         limit = self._device.cl_device.max_mem_alloc_size
@@ -115,11 +124,30 @@ class Uploader:
 
     def upload(self, slot: int, pixels: Sequence[Pixels]) -> Uploaded:
         """All readers of the slot's earlier pictures must have finished."""
-        pictures = [data for data in pixels if not isinstance(data, DeviceBytes)]
-        offsets = block_offsets([data.size for data in pictures])
-        buffer, transfers = self._areas[slot].upload(self._queue, pictures, offsets)
+        pictures = on_the_host(pixels)
+        places = self._areas[slot].upload(self._queue, pictures)
+        event = cl.enqueue_marker(self._queue)
         self._queue.flush()
-        return Uploaded(buffer, dict(zip(map(id, pictures), offsets, strict=False)), transfers)
+        return Uploaded(pictures, places, event)
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % _ALIGNMENT
+
+
+def _stretches(pinned: Sequence[Bytes]) -> Iterator[tuple[int, int, list[tuple[int, Bytes]]]]:
+    """The address and size of each run of neighbours in one pinned array, and their offsets in it."""
+    members: list[tuple[int, Bytes]] = []
+    start = end = 0
+    for address, piece in sorted(zip(map(address_of, pinned), pinned, strict=True), key=itemgetter(0)):
+        if not members or address - end > _BYTES_WORTH_A_TRANSFER or piece.base is not members[0][1].base:
+            if members:
+                yield start, end - start, members
+            start, end, members = address, address, []
+        members.append((address - start, piece))
+        end = max(end, address + piece.size)
+    if members:
+        yield start, end - start, members
 
 
 @functools.cache

@@ -96,9 +96,9 @@ def test_on_a_gpus_path_models_and_crops_share_one_upload(monkeypatch):
 
     expected, uploaded, upload = run(), [], staging.StagingArea.upload
 
-    def counted(self, queue, pieces, offsets):
+    def counted(self, queue, pieces):
         uploaded.extend(piece.size for piece in pieces)
-        return upload(self, queue, pieces, offsets)
+        return upload(self, queue, pieces)
 
     monkeypatch.setattr(staging, "needs_staging", lambda device: True)
     monkeypatch.setattr(staging.StagingArea, "upload", counted)
