@@ -2,7 +2,8 @@
 
     python benchmarks/export_models.py FOLDER [NAME ...] [--exporter dynamo] [--opset 17]
 
-Needs torch, torchvision and onnx; the YOLO models also need ultralytics, and `--exporter dynamo` onnxscript.
+Needs torch, torchvision and onnx. The YOLO models also need ultralytics, DINOv2 and RT-DETR transformers,
+and `--exporter dynamo` onnxscript.
 Default initialisation leaves biases at zero and lets activations fade, which would hide wrong kernels.
 So every bias and gain is drawn at random, and each layer is scaled to the activations that reach it.
 """
@@ -31,7 +32,7 @@ CLASSIFIERS = (
     "swin_t",
 )
 YOLOS = ("yolov8n", "yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolov10n", "yolo26n")
-NAMES = (*CLASSIFIERS, "unet", *YOLOS)
+NAMES = (*CLASSIFIERS, "unet", "dinov2_small", "rtdetr_r18", *YOLOS)
 
 
 class UNet(nn.Module):
@@ -64,8 +65,49 @@ class UNet(nn.Module):
         return self.head(x)
 
 
+class Dinov2(nn.Module):
+    """DINOv2-S, which gives the embedding of a picture."""
+
+    def __init__(self) -> None:
+        from transformers import Dinov2Config, Dinov2Model
+
+        super().__init__()
+        self.model = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+
+    def forward(self, x: Tensor) -> Any:
+        return self.model(x).pooler_output
+
+
+class RtDetr(nn.Module):
+    """RT-DETR with a ResNet-18, which gives [frames, 4 box coordinates and 80 logits, 300 queries]."""
+
+    def __init__(self) -> None:
+        from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
+
+        super().__init__()
+        backbone = RTDetrResNetConfig(
+            depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", out_indices=[2, 3, 4]
+        )
+        config = RTDetrConfig(
+            backbone_config=backbone,
+            freeze_backbone_batch_norms=False,
+            encoder_in_channels=[128, 256, 512],
+            hidden_expansion=0.5,
+            decoder_layers=3,
+            num_labels=80,
+        )
+        self.model = RTDetrForObjectDetection(config)
+
+    def forward(self, x: Tensor) -> Any:
+        found = self.model(x)
+        return torch.cat([found.pred_boxes, found.logits], 2).transpose(1, 2)
+
+
+_OWN_MODULES = {"unet": UNet, "dinov2_small": Dinov2, "rtdetr_r18": RtDetr}
+
+
 def input_size(name: str) -> int:
-    return 640 if name in YOLOS else 224
+    return 640 if name in (*YOLOS, "rtdetr_r18") else 518 if name == "dinov2_small" else 224
 
 
 def seeded_module(name: str) -> nn.Module:
@@ -73,7 +115,7 @@ def seeded_module(name: str) -> nn.Module:
     torch.manual_seed(0)
     if name in YOLOS:
         return _seeded_yolo(name).model
-    module = UNet() if name == "unet" else torchvision.models.get_model(name)
+    module = _OWN_MODULES[name]() if name in _OWN_MODULES else torchvision.models.get_model(name)
     _calibrate(module, _pictures(input_size(name)) * 4 - 2)
     return module
 
@@ -96,7 +138,7 @@ def _pictures(size: int) -> Tensor:
 @torch.no_grad()
 def _calibrate(module: nn.Module, pictures: Tensor) -> None:
     for name, parameter in module.named_parameters():
-        if name.endswith("layer_scale"):
+        if name.endswith(("layer_scale", "lambda1")):
             parameter.uniform_(0.2, 0.6)
         elif parameter.requires_grad and not parameter.any():
             parameter.normal_(0, 0.1)
