@@ -26,6 +26,7 @@ _FLOATS = {
     **_ANY_TYPE,
     **{name: name + "({a})" for name in _BUILT_IN.split()},
     "sigmoid": "sigmoid{width}({a})",
+    "gelu": "gelu{width}({a})",
     "softplus": "MAXIMUM({a}, {zero}) + log1p(exp(-fabs({a})))",
     "round": "round_to_even{width}({a})",
     "abs": "fabs({a})",

@@ -92,7 +92,8 @@ class Lowering:
     ) -> None:
         """Add a kernel whose body is `template`, on a grid of one dimension that depends on the frames.
 
-        The template sees each view as an Operand, and `result`, `group_size`, `target` and `values`.
+        The template sees each view as an Operand, by name and in `operands`. It also sees
+        `result`, `group_size`, `target` and `values`.
         """
         read = [Operand(name, view) for name, view in inputs.items()]
         written = [Operand(name, view) for name, view in (outputs or {}).items()]
@@ -102,9 +103,8 @@ class Lowering:
         if not any(operand.view.size for operand in written):
             return
         named = {operand.name: operand for operand in read + written}
-        body = render(
-            template, **_HELPERS, **named, **values, result=result, group_size=group_size, target=self.target
-        )
+        common = {"operands": named, "result": result, "group_size": group_size, "target": self.target}
+        body = render(template, **_HELPERS, **named, **values, **common)
         source = render("kernel.cl", read=read, written=written, group_size=group_size, body=body)
         views = tuple(operand.view for operand in read + written)
         root = self._group[0]

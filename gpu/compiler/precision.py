@@ -5,17 +5,26 @@ from collections.abc import Iterable
 import numpy as np
 
 from headrace.graph.graph import Graph, Node
+from headrace.graph.ops.attention import Attention
 from headrace.graph.ops.detection import NonMaxSuppression, RoiAlign
 from headrace.graph.ops.elementwise import Cast, Elementwise
+from headrace.graph.ops.indexing import GatherElements
 from headrace.graph.ops.movement import Movement
 from headrace.graph.ops.pooling import Pool
 from headrace.graph.ops.products import Conv, MatMul
 from headrace.graph.ops.reduction import Reduce, Softmax, Standardize
 from headrace.graph.ops.resample import Resample
+from headrace.graph.ops.sampling import DeformableSample, GridSample
 from headrace.graph.tensor import Tensor
 
 _CARRY_FEATURES = (Elementwise, Cast, Movement, Pool, Reduce, Softmax, Standardize, Resample)
-_PLACES: dict[type, int] = {RoiAlign: 1, NonMaxSuppression: 0}  # the input of each op that holds coordinates
+_PICK_FEATURES = (GatherElements, GridSample, DeformableSample)
+_PLACES: dict[type, slice] = {  # the inputs of each op that hold coordinates
+    RoiAlign: slice(1, 2),
+    NonMaxSuppression: slice(1),
+    GridSample: slice(1, 2),
+    DeformableSample: slice(2, None, 2),
+}
 _POINT_OR_BOX = ((2,), (4,))
 GEOMETRY_DEPTH = 4  # a matrix product of no longer rows may be a transform of points
 
@@ -30,10 +39,12 @@ def half_tensors(graph: Graph) -> frozenset[Tensor]:
     features: set[Tensor] = set()
     for node in reversed(graph.nodes):
         floats = [tensor for tensor in node.inputs if tensor.dtype == np.float32 and tensor.value is None]
-        if isinstance(node.op, Conv | MatMul):
+        if isinstance(node.op, Attention):  # a bias may be beyond the range of halves
+            floats = [tensor for tensor in floats if tensor in node.inputs[:3]]
+        if isinstance(node.op, Conv | MatMul | Attention):
             operands.update(floats)
             features.update(floats)
-        elif isinstance(node.op, _CARRY_FEATURES) and not features.isdisjoint(node.outputs):
+        elif isinstance(node.op, _CARRY_FEATURES + _PICK_FEATURES) and not features.isdisjoint(node.outputs):
             features.update(floats)
             if isinstance(node.op, Movement) and not operands.isdisjoint(node.outputs):
                 operands.update(floats)
@@ -42,7 +53,7 @@ def half_tensors(graph: Graph) -> frozenset[Tensor]:
 
 def _coordinates(graph: Graph) -> set[Tensor]:
     """What becomes an index, a place to sample or a box of the result, even if a product also reads it."""
-    places = [node.inputs[_PLACES[type(node.op)]] for node in graph.nodes if type(node.op) in _PLACES]
+    places = [each for node in graph.nodes for each in node.inputs[_PLACES.get(type(node.op), slice(0))]]
     indices = [node.inputs[0] for node in graph.nodes if _makes_indices(node)]
     results = [
         t for t in _sources(graph, graph.outputs.values()) if t.shape[-1:] in _POINT_OR_BOX and t.rank < 4
@@ -58,7 +69,7 @@ def _sources(graph: Graph, tensors: Iterable[Tensor]) -> set[Tensor]:
     """The tensors and all that they are computed from, back to the results of the layers that learnt them."""
     found = set(tensors)
     for node in reversed(graph.nodes):
-        is_layer = isinstance(node.op, Conv) or (
+        is_layer = isinstance(node.op, Conv | Attention) or (
             isinstance(node.op, MatMul) and node.inputs[0].shape[-1] > GEOMETRY_DEPTH
         )
         if not is_layer and not found.isdisjoint(node.outputs):

@@ -45,6 +45,15 @@ INLINE float{{ n }} sigmoid{{ width }}(const float{{ n }} x) { return 1.0f / (1.
 #define quick_exp{{ width }} native_exp
 #define sigmoid{{ width }}(x) native_recip(1.0f + native_exp(-(x)))
 {% endif %}
+
+// Within 1e-6. The polynomial is fitted to the logarithm of the normal distribution's tail.
+INLINE float{{ n }} gelu{{ width }}(const float{{ n }} x) {
+    const float{{ n }} size = as_float{{ n }}(as_int{{ n }}(x) & 0x7fffffff);
+    const float{{ n }} t = {{ "size < 6.0f ? size : (float%s)(6.0f)" % n if target.is_cpu else "fmin(size, 6.0f)" }};
+    const float{{ n }} power = -1.0f + t * (-1.15107024f + t * (-0.45936811f + t * (-0.05238819f
+        + t * (0.00730076f + t * -0.00050289f))));
+    return (0.5f * x + 0.5f * size) - t * {{ "quick_exp%d(power * M_LN2_F)" % width if target.is_cpu else "native_exp2(power)" }};
+}
 {% endfor %}
 
 {% if target.has_ptx %}

@@ -94,8 +94,8 @@ for (int turn = 0; turn < {{ turns }}; turn++) {
     {{ store_each(power ~ " * scale") }}
     {% endif %}
 {% elif op.kind == "Standardize" %}
-    {{ fold("total", "sum") }}
-    const {{ type }} mean = total / {{ length }}.0f;
+    {{ fold("total", "sum") if op.centred }}
+    const {{ type }} mean = {{ "total / %d.0f" % length if op.centred else "0.0f" }};
     {{ fold("squares", "sum", "(element - mean) * (element - mean)") }}
     const {{ type }} scale = 1.0f / sqrt(squares / {{ length }}.0f + {{ epsilon }});
     {{ store_each("(element - mean) * scale") }}

@@ -4,6 +4,7 @@ import numpy as np
 
 from headrace.gpu.compiler.registry import RULES
 from headrace.gpu.ops import (  # noqa: F401  (these register their lowerings)
+    attention,
     candidates,
     detection,
     elementwise,
@@ -13,6 +14,7 @@ from headrace.gpu.ops import (  # noqa: F401  (these register their lowerings)
     products,
     reduction,
     resample,
+    sampling,
 )
 from headrace.graph.backend import Support
 from headrace.graph.graph import Node

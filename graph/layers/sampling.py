@@ -1,4 +1,7 @@
-"""Interpolation at places that come from data: one gather of all the taps, and their weighted sum."""
+"""Interpolation at places that come from data.
+
+The common cases are a core op. The others are one gather of all the taps, and their weighted sum.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from headrace.graph.layers import activations, pooling, rearrange
 from headrace.graph.layers.rearrange import require
 from headrace.graph.layers.resize import Mode
 from headrace.graph.ops.indexing import GatherElements
+from headrace.graph.ops.sampling import GridSample
 from headrace.graph.tensor import Tensor
 from headrace.graph.writer import GraphWriter
 
@@ -31,6 +35,8 @@ def grid_sample(
     """x [N, C, *spatial] at grid [N, *size, spatial axes]: places from -1 to 1, innermost axis first."""
     fits = x.rank == grid.rank >= 3 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2)
     require(writer, fits, f"a grid [N, *size, {x.rank - 2}] for {x.type}", grid)
+    if x.rank == 4 and mode != "cubic" and padding != "reflection":
+        return writer.apply(GridSample(mode, padding, align_corners), x, writer.cast(grid, np.float32))
     points = writer.reshape(
         writer.cast(grid, np.float32), (x.shape[0], math.prod(grid.shape[1:-1]), x.rank - 2)
     )

@@ -44,6 +44,7 @@ _FLOAT_UNARY: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(x, 0),
     "erf": _erf,
+    "gelu": lambda x: x * (1 + _erf(x * math.sqrt(0.5))) / 2,
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,  # ties go to the even neighbour

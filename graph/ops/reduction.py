@@ -98,10 +98,14 @@ class Softmax(_ReadsEveryInput):
 
 @attrs.frozen
 class Standardize(_ReadsEveryInput):
-    """(x - mean) / sqrt(variance + epsilon) over `axes`: the core of layer, instance and group norm."""
+    """(x - mean) / sqrt(variance + epsilon) over `axes`: the core of layer, instance and group norm.
+
+    Unless `centred`, the mean is taken to be 0, as in RMS norm.
+    """
 
     axes: tuple[int, ...] = attrs.field(converter=int_tuple)
     epsilon: float
+    centred: bool = True
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         (x,) = inputs
@@ -111,5 +115,5 @@ class Standardize(_ReadsEveryInput):
 
     def evaluate(self, inputs: Sequence[Array]) -> Sequence[Array]:
         x = _at_least_single(inputs[0])
-        centred = x - x.mean(self.axes, keepdims=True)
+        centred = x - x.mean(self.axes, keepdims=True) if self.centred else x
         return [centred / np.sqrt(np.square(centred).mean(self.axes, keepdims=True) + self.epsilon)]

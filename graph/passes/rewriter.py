@@ -50,6 +50,10 @@ class Rewriter(GraphWriter):
         node = self._producers.get(tensor)
         return (node.op, node.inputs) if node and isinstance(node.op, op_type) else None
 
+    def producer(self, tensor: Tensor) -> Node | None:
+        """None for an input, a constant, or the result of a pinned node."""
+        return self._producers.get(tensor)
+
     def is_shared(self, tensor: Tensor) -> bool:
         """Whether anything but the node being rewritten reads the tensor."""
         return tensor in self._shared

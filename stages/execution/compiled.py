@@ -166,7 +166,7 @@ class Blueprint:
     """Every decision about how a graph will run. Making one compiles and allocates nothing."""
 
     def __init__(self, graph: Graph, settings: ExecutionSettings) -> None:
-        self.graph, self.settings = simplify(graph), settings
+        self.graph, self.settings = simplify(graph, fuse=settings.backends[0] == OPENCL), settings
         self.host_backends = find_backends(settings.backends)
         queries: dict[str, Callable[[Node], Support]] = {}
         for name in settings.backends:

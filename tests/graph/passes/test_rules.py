@@ -69,9 +69,9 @@ CASES = {
         f"{CENTRED} v = ReduceMean(s, n3) e = Add(v, one) r = Sqrt(e) y = Div(d, r)",
         "Standardize",
     ),
-    "a variance along another axis stays": (
+    "a variance along another axis leaves the mean apart": (
         f"{CENTRED} v = ReduceMean(s, n2) e = Add(v, one) r = Sqrt(e) y = Div(d, r)",
-        "ReduceMean Sub Mul ReduceMean Add Sqrt Div",
+        "ReduceMean Sub Standardize",
     ),
     "softmax spelt out": (f"{SHIFTED} t = ReduceSum(e, n1) y = Div(e, t)", "Softmax"),
     "log softmax spelt out": (f"{SHIFTED} t = ReduceSum(e, n1) l = Log(t) y = Sub(d, l)", "Softmax"),
