@@ -51,3 +51,13 @@ class Graph:
             for tensor in dict.fromkeys(node.inputs):
                 consumers.setdefault(tensor, []).append(node)
         return consumers
+
+    def initial_states(self, *frames: int) -> dict[str, Array]:
+        """Each recurrent input at zero, which for a quantised one is its zero point."""
+        return {
+            each.name: np.full(
+                (*frames, *each.shape), q.zero_point[0] if (q := each.type.quantization) else 0, each.dtype
+            )
+            for each in self.inputs
+            if each.name in self.states
+        }

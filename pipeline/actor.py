@@ -3,15 +3,17 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any, Generic
 
 import trio
 
 from headrace.errors import DeviceError, HeadraceError, PipelineError, SourceError
 from headrace.log import get_logger
-from headrace.pipeline.batcher import Batch
+from headrace.pipeline.batch import AnyBatch, Send, sender
+from headrace.pipeline.item import Item
 from headrace.pipeline.loops import CLEANUP_SECONDS
 from headrace.pipeline.statistics import StageStatistics
-from headrace.pipeline.stream import Item, Stream
+from headrace.pipeline.stream import Stream
 
 log = get_logger(__name__)
 
@@ -22,11 +24,11 @@ BUDGET_RENEWAL_SECONDS = 60.0
 OnBatch = Callable[[str, float, float, int, int], None]  # name, start, end, frames, and batches queued
 
 
-class Actor(ABC):
+class Actor(ABC, Generic[AnyBatch]):
     name: str
 
     @abstractmethod
-    async def handle(self, batch: Batch) -> None:
+    async def handle(self, batch: AnyBatch, /) -> None:
         """Set the value of each wanted item, or fail it. An exception fails them all."""
 
     async def start(self) -> None:
@@ -53,16 +55,18 @@ def first_of(error: BaseException) -> BaseException:
     return error
 
 
-class SupervisedActor:
+class SupervisedActor(Generic[AnyBatch]):
+    capacity = 2  # the batch in hand, and one in the channel
+
     def __init__(
         self,
-        actor: Actor,
+        actor: Actor[AnyBatch],
         name: str,
         end_stream: Callable[[Stream, Exception], None],
         on_batch: OnBatch | None,
     ) -> None:
         self._actor, self.name, self._end_stream, self._on_batch = actor, name, end_stream, on_batch
-        self.inbox, self._incoming = trio.open_memory_channel[Batch](1)
+        self._inbox, self._incoming = trio.open_memory_channel[AnyBatch](1)
         self._is_started = False
         self._batches = self._frames = self._failed = self._restarts = 0
         self._busy_seconds = 0.0
@@ -76,13 +80,14 @@ class SupervisedActor:
             raise PipelineError(f"Stage {self.name!r} could not start: {describe(error)}.") from error
         self._is_started = True
 
-    async def run(self, downstream: trio.MemorySendChannel[Batch]) -> None:
+    def spawn(self, nursery: trio.Nursery, downstream: Send[AnyBatch]) -> Send[AnyBatch]:
+        nursery.start_soon(self._run, downstream)
+        return sender(self._inbox)
+
+    async def _run(self, downstream: Send[AnyBatch]) -> None:
         async for batch in self._incoming:
             last_failure = await self._handle(batch)
-            try:  # a turn of the event loop costs as much as a small batch
-                downstream.send_nowait(batch)
-            except trio.WouldBlock:
-                await downstream.send(batch)
+            await downstream(batch)
             if last_failure is not None and self._failures_in_a_row >= FAILURES_BEFORE_RESTART:
                 await self._restart(last_failure)
             del batch, last_failure  # an idle pipeline holds no frames
@@ -100,7 +105,7 @@ class SupervisedActor:
         except Exception as error:
             log.warning("stage did not stop cleanly", stage=self.name, error=describe(error))
 
-    async def _handle(self, batch: Batch) -> PipelineError | None:
+    async def _handle(self, batch: AnyBatch) -> PipelineError | None:
         items, started = batch.wanted(), time.perf_counter()
         try:
             await self._actor.handle(batch)
@@ -129,7 +134,7 @@ class SupervisedActor:
         if trio.current_time() >= self._renewal:
             self._budget_spent = 0
 
-    def _note_failure(self, item: Item, cause: Exception) -> PipelineError:
+    def _note_failure(self, item: Item[Any], cause: Exception) -> PipelineError:
         failure = PipelineError(f"Stage {self.name!r} failed at {_place(item)}: {describe(cause)}.")
         failure.__cause__ = cause
         item.error = failure
@@ -163,7 +168,7 @@ class SupervisedActor:
 
     @property
     def _queued(self) -> int:
-        return self.inbox.statistics().current_buffer_used
+        return self._inbox.statistics().current_buffer_used
 
     def statistics(self) -> StageStatistics:
         return StageStatistics(
@@ -177,5 +182,5 @@ class SupervisedActor:
         )
 
 
-def _place(item: Item) -> str:
+def _place(item: Item[Any]) -> str:
     return f"frame {item.index} of stream {item.stream.name!r}"

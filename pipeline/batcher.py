@@ -2,58 +2,41 @@
 
 import heapq
 import math
-from typing import Any
+from typing import Any, Generic
 
-import attrs
 import trio
 
-from headrace.pipeline.stream import Item, Stream
+from headrace.pipeline.batch import Batch, Slots
+from headrace.pipeline.intake import Intake
+from headrace.pipeline.item import Item, Offered
+from headrace.pipeline.stream import Stream
 
 
-@attrs.define(eq=False)
-class Batch:
-    """What travels between actors. Every actor sees every batch, in the same order."""
-
-    items: list[Item]
-    ended: list[Stream]  # streams that have no frame after these
-    slot: int | None  # held until an actor frees it, or else to the end
-    work: Any = None  # what one actor leaves for the next
-    shared: Any = None  # what an actor leaves for all later ones, in every branch
-
-    @property
-    def is_wanted(self) -> bool:
-        return any(item.is_wanted for item in self.items)
-
-    def wanted(self) -> list[Item]:
-        return [item for item in self.items if item.is_wanted]
-
-
-class Batcher:
+class Batcher(Generic[Offered]):
     """Start-time fair queueing: each frame moves its stream's turn on by 1 / weight."""
 
     def __init__(self, size: int, slots: int) -> None:
-        self.size, self.slots = size, slots
-        self.free_slots = list(range(slots))
-        self._open: dict[Stream, None] = {}
-        self._backlogged: dict[Stream, None] = {}
+        self.size, self.slots = size, Slots(slots)
+        self._open: dict[Intake[Offered], None] = {}
+        self._backlogged: dict[Intake[Offered], None] = {}
         self._ended: list[Stream] = []
         self._turn = 0.0
         self._sleeper = trio.lowlevel.ParkingLot()
         self._offers_until_wake = math.inf
 
-    def open(self, stream: Stream) -> None:
+    def open(self, stream: Intake[Offered]) -> None:
         self._open[stream] = None
 
-    def notice_offer(self, stream: Stream) -> None:
+    def notice_offer(self, stream: Intake[Offered], frames: int) -> None:
         if stream not in self._backlogged:
             # A stream earns no credit by being idle.
             stream.turn = max(stream.turn, self._turn)
             self._backlogged[stream] = None
-        self._offers_until_wake -= 1
+        self._offers_until_wake -= frames
         if self._offers_until_wake <= 0:
             self.wake()
 
-    def close(self, stream: Stream) -> None:
+    def close(self, stream: Intake[Offered]) -> None:
         """The stream will offer no more. Its end follows its last frame through the stages."""
         stream.is_exhausted = True
         self._open.pop(stream, None)
@@ -62,27 +45,27 @@ class Batcher:
             self._ended.append(stream)
         self.wake()
 
-    def drop_waiting(self, stream: Stream) -> None:
+    def drop_waiting(self, stream: Intake[Offered]) -> None:
         if stream.waiting:
             stream.drop_waiting("ended")
             self._note_empty(stream)
             self.wake()
 
-    def free_slot(self, batch: Batch) -> None:
+    def free_slot(self, batch: Batch[Offered]) -> None:
         if batch.slot is not None:
-            self.free_slots.append(batch.slot)
+            self.slots.give_back(batch.slot)
             batch.slot = None
             self.wake()
 
     def wake(self) -> None:
         self._sleeper.unpark_all()
 
-    async def next_batch(self) -> Batch:
+    async def next_batch(self) -> Batch[Offered]:
         """Frames are chosen only once a slot is free, so that they are as fresh as can be."""
         while True:
-            streams = self._eligible() if self.free_slots else []
+            streams = self._eligible() if self.slots.free else []
             if not streams and not self._ended:
-                await self._sleep(offers=1 if self.free_slots else math.inf)
+                await self._sleep(offers=1 if self.slots.free else math.inf)
                 continue
             missing = self.size - sum(min(len(stream.waiting), stream.room) for stream in streams)
             if streams and missing > 0 and any(map(_may_add_a_frame, self._open)):
@@ -94,13 +77,13 @@ class Batcher:
             items = self._admit(streams)
             ended, self._ended = self._ended, []
             if items or ended:
-                return Batch(items, ended, self.free_slots.pop() if items else None)
+                return Batch(items, ended, await self.slots.take() if items else None)
 
     async def _sleep(self, offers: float) -> None:
         self._offers_until_wake = offers
         await self._sleeper.park()
 
-    def _eligible(self) -> list[Stream]:
+    def _eligible(self) -> list[Intake[Offered]]:
         # A live stream has one frame for a batch however heavy it is, so lighter ones must sit batches out.
         horizon = min(
             (each.turn + 1 / each.policy.weight for each in self._backlogged if each.policy.live), default=0.0
@@ -111,32 +94,34 @@ class Batcher:
             if each.room > 0 and (not each.policy.live or each.turn <= horizon)
         ]
 
-    def _admit(self, streams: list[Stream]) -> list[Item]:
+    def _admit(self, streams: list[Intake[Offered]]) -> list[Item[Offered]]:
         now = trio.current_time()
-        order = [(stream.turn, place, stream) for place, stream in enumerate(streams)]
+        order = [(stream.turn, place, stream, stream.room) for place, stream in enumerate(streams)]
         heapq.heapify(order)
-        items: list[Item] = []
+        items: list[Item[Offered]] = []
         while order and len(items) < self.size:
-            turn, place, stream = heapq.heappop(order)
-            if now - stream.waiting[0].arrived > stream.policy.max_age:
+            turn, place, stream, room = heapq.heappop(order)
+            waiting, policy = stream.waiting, stream.policy
+            if now - waiting[0].arrived > policy.max_age:
                 stream.drop_waiting("stale")
             else:
-                items.append(stream.waiting.popleft())
+                items.append(waiting.popleft())
                 stream.admitted += 1
-                stream.turn = turn + 1 / stream.policy.weight
-                self._turn = max(self._turn, turn)
-            if not stream.waiting:
+                stream.turn = turn + 1 / policy.weight
+                if turn > self._turn:
+                    self._turn = turn
+            if not waiting:
                 self._note_empty(stream)
-            elif stream.room > 0:
-                heapq.heappush(order, (stream.turn, place, stream))
+            elif room > 1:
+                heapq.heappush(order, (stream.turn, place, stream, room - 1))
         return items
 
-    def _note_empty(self, stream: Stream) -> None:
+    def _note_empty(self, stream: Intake[Offered]) -> None:
         del self._backlogged[stream]
         if stream.is_exhausted:
             self._ended.append(stream)
 
 
-def _may_add_a_frame(stream: Stream) -> bool:
+def _may_add_a_frame(stream: Intake[Any]) -> bool:
     limit = min(stream.room, 1) if stream.policy.live else stream.room
     return stream.state == "running" and len(stream.waiting) < limit

@@ -4,13 +4,24 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from headrace.pipeline.loops import Signal
 from headrace.pipeline.statistics import StreamEvent
-from headrace.pipeline.stream import Item, Stream
+from headrace.pipeline.stream import Stream
 
 EVENTS_KEPT = 1024
 LATENCIES_KEPT = 4096
+
+
+class Delivery(NamedTuple):
+    """What the last stage made of a frame."""
+
+    stream: Stream
+    frame: int
+    time: float
+    latency: float  # from its arrival until it was ready for the consumer
+    value: object
 
 
 class Outbox:
@@ -18,7 +29,7 @@ class Outbox:
 
     def __init__(self, capacity: int, wake_batcher: Callable[[], object]) -> None:
         self._capacity, self._wake_batcher = capacity, wake_batcher
-        self._entries: deque[Item | Stream] = deque()
+        self._entries: deque[Delivery | Stream] = deque()
         self._lock = threading.Lock()
         self._latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
         self._emptied = Signal()
@@ -39,22 +50,23 @@ class Outbox:
     async def wait_for_room(self) -> None:
         await self._emptied.wait_until(lambda: len(self._entries) < self._capacity)
 
-    def put(self, entries: Iterable[Item | Stream]) -> None:
+    def put(self, entries: Iterable[Delivery | Stream]) -> None:
         with self._lock:
             self._entries.extend(entries)
         self.changed.notify()
 
-    def take(self) -> Item | Stream | None:
+    def take(self) -> Delivery | Stream | None:
         """From any thread. A stream stands for its end."""
         with self._lock:
             if not self._entries:
                 return None
             entry = self._entries.popleft()
-            if isinstance(entry, Item):
-                was_capped = entry.stream.room <= 0
-                entry.stream.delivered += 1
-                entry.stream.latency_seconds += entry.latency
-                self._latencies.append(entry.latency)
+            if isinstance(entry, Delivery):
+                stream, _, _, latency, _ = entry
+                was_capped = stream.room <= 0
+                stream.delivered += 1
+                stream.latency_seconds += latency
+                self._latencies.append(latency)
             else:
                 was_capped = False
                 self.streams_left -= 1
@@ -73,8 +85,8 @@ class Outbox:
         with self._lock:
             entries, self._entries = self._entries, deque()
             for entry in entries:
-                if isinstance(entry, Item) and stream in (None, entry.stream):
-                    entry.stream.count_lost(entry)
+                if isinstance(entry, Delivery) and stream in (None, entry.stream):
+                    entry.stream.count_lost()
                 else:
                     self._entries.append(entry)
         self._emptied.notify()

@@ -8,7 +8,8 @@ import trio
 
 from headrace.errors import SourceError
 from headrace.log import get_logger
-from headrace.pipeline.stream import Stream
+from headrace.pipeline.intake import Intake
+from headrace.pipeline.item import Offered
 
 log = get_logger(__name__)
 
@@ -17,8 +18,8 @@ LONGEST_BACKOFF = 2.0
 _WATCHDOG_TICKS = 4
 
 
-class Reader(Protocol):
-    async def read(self, stream: Stream) -> None:
+class Reader(Protocol[Offered]):
+    async def read(self, stream: Intake[Offered]) -> None:
         """Offer frames until the source ends. After Disconnected or a stall it is called again, to go on.
 
         A SourceError's message is a clause, such as "the file is empty. Copy it again".
@@ -34,7 +35,7 @@ def backoff(attempt: int) -> float:
     return min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(attempt, 16)) * random.uniform(0.5, 1.0)
 
 
-async def read_to_end(stream: Stream, reader: Reader) -> None:
+async def read_to_end(stream: Intake[Offered], reader: Reader[Offered]) -> None:
     """Returns when the source has ended well, and raises when it has failed for good."""
     failures = 0
     stream.enter("connecting")
@@ -55,7 +56,7 @@ async def read_to_end(stream: Stream, reader: Reader) -> None:
         await trio.sleep(backoff(failures - 1))
 
 
-async def _attempt(stream: Stream, reader: Reader) -> Exception | None:
+async def _attempt(stream: Intake[Offered], reader: Reader[Offered]) -> Exception | None:
     error: Exception | None = Disconnected(
         f"no video came for {stream.policy.timeout:g} s. Check the source, or raise Source(timeout=)"
     )
@@ -71,7 +72,7 @@ async def _attempt(stream: Stream, reader: Reader) -> Exception | None:
     return error
 
 
-async def _watch(stream: Stream, attempt: trio.CancelScope) -> None:
+async def _watch(stream: Intake[Offered], attempt: trio.CancelScope) -> None:
     # Counting ticks, where a deadline would do, keeps a suspended process from blaming its sources.
     quiet_ticks = 0
     while quiet_ticks < _WATCHDOG_TICKS:
@@ -81,6 +82,6 @@ async def _watch(stream: Stream, attempt: trio.CancelScope) -> None:
     attempt.cancel()
 
 
-def _is_held_up(stream: Stream) -> bool:
+def _is_held_up(stream: Intake[Offered]) -> bool:
     """A lossless source is silent, through no fault of its own, while we sit on its frames."""
     return not stream.policy.live and bool(stream.waiting or stream.past_admission)

@@ -1,7 +1,10 @@
-"""A pipeline's streams by name, and the news of their states."""
+"""A pipeline's streams: by name, whose turn it is to be open, and the news of their states."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
+
+import trio
 
 from headrace.errors import UsageError
 from headrace.log import get_logger
@@ -17,12 +20,30 @@ S = TypeVar("S", bound=Stream)
 
 
 class Roster(Generic[S]):
-    def __init__(self, failure_level: int) -> None:
-        self._failure_level = failure_level
+    """At most `max_open` of the streams that take turns are open at once. The others are queued."""
+
+    def __init__(self, max_open: int, failure_level: int) -> None:
+        self.max_open, self._failure_level = max_open, failure_level
         self._streams: dict[str, S] = {}
         self._ended: deque[S] = deque()
+        self._taking_turns = 0
+        self.queued: dict[S, Callable[[], None]] = {}  # with what starts each
+        self.open: dict[S, trio.CancelScope] = {}  # with the scope of its reading
         self.events = EventLog()
         self.active = 0
+
+    @property
+    def always_open(self) -> int:
+        return len(self.open) - self._taking_turns
+
+    @property
+    def open_streams(self) -> int:
+        """With those that are about to open."""
+        return len(self.open) + min(len(self.queued), self.max_open - self._taking_turns)
+
+    @property
+    def unfinished(self) -> list[S]:
+        return [*self.open, *self.queued]
 
     def check_free(self, name: str) -> None:
         if name in self._streams and self._streams[name].state not in ENDED:
@@ -30,9 +51,14 @@ class Roster(Generic[S]):
                 f"There is a stream named {name!r} already. Remove it first, or use another name."
             )
 
-    def enrol(self, stream: S) -> None:
+    def enrol(self, stream: S, start: Callable[[], None]) -> None:
+        """`start` is called once it is the stream's turn."""
         self._streams[stream.name] = stream
         self.active += 1
+        if stream.policy.takes_turns and self._taking_turns >= self.max_open:
+            self.queued[stream] = start
+        else:
+            self._open(stream, start)
 
     def find(self, name: str) -> S:
         if (stream := self._streams.get(name)) is None:
@@ -48,6 +74,14 @@ class Roster(Generic[S]):
             self.events.changed.notify()
 
     def retire(self, stream: S) -> None:
+        """The stream has ended, and the next in the queue gets its turn."""
+        self.queued.pop(stream, None)
+        if (reading := self.open.pop(stream, None)) is not None:
+            reading.cancel()
+            self._taking_turns -= stream.policy.takes_turns
+        if self.queued and self._taking_turns < self.max_open:
+            following = next(iter(self.queued))
+            self._open(following, self.queued.pop(following))
         self._ended.append(stream)
         if len(self._ended) > ENDED_STREAMS_KEPT:
             oldest = self._ended.popleft()
@@ -60,3 +94,8 @@ class Roster(Generic[S]):
 
     def statistics(self) -> dict[str, StreamStatistics]:
         return {name: stream.statistics() for name, stream in self._streams.copy().items()}
+
+    def _open(self, stream: S, start: Callable[[], None]) -> None:
+        self.open[stream] = trio.CancelScope()
+        self._taking_turns += stream.policy.takes_turns
+        start()

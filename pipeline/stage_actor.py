@@ -6,16 +6,17 @@ from typing import Any
 
 from headrace.errors import PipelineError, SourceError
 from headrace.pipeline.actor import Actor, describe
-from headrace.pipeline.batcher import Batch
+from headrace.pipeline.batch import Batch
+from headrace.pipeline.item import Item, Offered
 from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.ports import ports
 from headrace.pipeline.stage import Frame, Stage, is_async
-from headrace.pipeline.stream import Item, Stream
+from headrace.pipeline.stream import Stream
 
 Steps = Callable[[], Coroutine[Any, Any, None]]
 
 
-class StageActor(Actor):
+class StageActor(Actor[Batch[Offered]]):
     def __init__(self, stage: Stage[Any, Any], host: Loop) -> None:
         self.name = stage.name
         self._stage, self._host, self._is_async = stage, host, is_async(stage)
@@ -29,7 +30,7 @@ class StageActor(Actor):
         self._is_stopping = False
         await self._run(lambda: _finish(self._stage.start()))
 
-    async def handle(self, batch: Batch) -> None:
+    async def handle(self, batch: Batch[Offered]) -> None:
         await self._run(lambda: self._process_batch(batch))
 
     async def stop(self) -> None:
@@ -45,7 +46,7 @@ class StageActor(Actor):
         else:
             await self._lane.run(lambda: _run_without_a_loop(steps()))
 
-    async def _process_batch(self, batch: Batch) -> None:
+    async def _process_batch(self, batch: Batch[Offered]) -> None:
         for item in batch.items:
             if item.is_wanted and not self._is_stopping:
                 try:
@@ -56,7 +57,7 @@ class StageActor(Actor):
             if stream.name in self._open and self._open[stream.name][0] is stream:
                 await self._close_stream(stream.name)
 
-    async def _process(self, item: Item) -> None:
+    async def _process(self, item: Item[Offered]) -> None:
         name = item.stream.name
         if self._open.get(name) != (item.stream, item.generation):
             await self._open_stream(item)
@@ -69,7 +70,7 @@ class StageActor(Actor):
             raise TypeError(f"process returned {type(value).__name__}, but must return {self._gives}")
         item.value = value
 
-    async def _open_stream(self, item: Item) -> None:
+    async def _open_stream(self, item: Item[Offered]) -> None:
         name = item.stream.name
         if name in self._open:
             await self._close_stream(name)

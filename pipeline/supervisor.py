@@ -2,19 +2,23 @@
 
 import logging
 from collections.abc import Callable, Collection, Sequence
+from typing import Any, Generic
 
 import trio
 
 from headrace.errors import HeadraceError, PipelineError, SourceError, UsageError
 from headrace.pipeline.actor import Actor, OnBatch, SupervisedActor, describe, first_of
-from headrace.pipeline.batcher import Batch, Batcher
-from headrace.pipeline.fork import Branches, links_of, start_chain
+from headrace.pipeline.batch import AnyBatch, Batch, Send
+from headrace.pipeline.batcher import Batcher
+from headrace.pipeline.chain import Step, linked
+from headrace.pipeline.intake import Intake
+from headrace.pipeline.item import Item, Offered, release
 from headrace.pipeline.loops import TrioLoop
-from headrace.pipeline.outbox import Outbox
+from headrace.pipeline.outbox import Delivery, Outbox
 from headrace.pipeline.readers import Reader, read_to_end
 from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
-from headrace.pipeline.stream import Item, Policy, Stream, release
+from headrace.pipeline.stream import Policy, Stream
 
 MAX_OPEN_STREAMS = 512
 MAX_STREAMS = 100_000  # with those that wait their turn
@@ -35,43 +39,38 @@ def check_stream_counts(total: int, always_open: int, max_open: int) -> None:
         )
 
 
-class Supervisor:
-    """Made and used on one trio thread. `outbox`, `events` and `statistics` serve any thread."""
+class Supervisor(Generic[Offered]):
+    """Made and used on one trio thread. `outbox`, `roster.events` and `statistics` serve any thread."""
 
     def __init__(
         self,
-        batcher: Batcher,
-        actors: Sequence[Actor | Branches],
+        batcher: Batcher[Offered],
+        steps: Sequence[Step[Offered]],
         *,
         max_open: int,
         failure_level: int = logging.WARNING,
         on_batch: OnBatch | None = None,
-        on_ready: Callable[[Sequence[Item]], None] = lambda items: None,
+        on_ready: Callable[[Sequence[Item[Offered]]], None] = lambda items: None,
     ) -> None:
         """`on_ready` sees frames that are about to be delivered, while they still hold their leases."""
-        self._batcher, self._max_open = batcher, max_open
-        self._actors: dict[str, SupervisedActor] = {}
+        self._batcher = batcher
+        self._actors: dict[str, SupervisedActor[Any]] = {}
         self._on_batch, self._on_ready = on_batch, on_ready
-        self._links = links_of(actors, self._supervise)
+        self._chain = linked(steps, self._supervise)
         loop = TrioLoop()
         self.outbox = Outbox(max(2 * batcher.size, 16), lambda: loop.call_soon(batcher.wake))
-        self.roster = Roster[Stream](failure_level)
-        self.events = self.roster.events
-        self._queued: dict[Stream, Reader] = {}
-        self._open: dict[Stream, trio.CancelScope] = {}
-        self._taking_turns = 0
-        self._batches: set[Batch] = set()
+        self.roster = Roster[Intake[Offered]](max_open, failure_level)
+        self._intakes: dict[Stream, Intake[Offered]] = {}  # of the streams whose end has not passed
+        self._batches: set[Batch[Offered]] = set()
         self._nursery: trio.Nursery | None = None
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Runs until it is cancelled, or raises the one error that ended the pipeline."""
-        to_sink, sink_inbox = trio.open_memory_channel[Batch](0)
         try:
             for actor in self._actors.values():
                 await actor.start()
             async with trio.open_nursery() as self._nursery:
-                self._nursery.start_soon(self._admit, start_chain(self._nursery, self._links, to_sink))
-                self._nursery.start_soon(self._deliver, sink_inbox)
+                self._nursery.start_soon(self._admit, self._chain.spawn(self._nursery, self._deliver))
                 task_status.started()
         except* HeadraceError as errors:
             error = first_of(errors)
@@ -81,24 +80,22 @@ class Supervisor:
             with trio.CancelScope(shield=True):
                 await self._wind_up()
 
-    @property
-    def open_streams(self) -> int:
-        """With those that are about to open."""
-        return len(self._open) + min(len(self._queued), self._max_open - self._taking_turns)
-
-    def add(self, name: str, source: str, reader: Reader, policy: Policy) -> None:
+    def add(self, name: str, source: str, reader: Reader[Offered], policy: Policy) -> None:
         if self._nursery is None:
             raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
-        self.roster.check_free(name)
-        always_open = len(self._open) - self._taking_turns + (not policy.takes_turns)
-        check_stream_counts(len(self._open) + len(self._queued) + 1, always_open, self._max_open)
-        stream = Stream(name, source, policy, self._batcher.notice_offer, self.roster.publish)
-        self.roster.enrol(stream)
+        roster, nursery = self.roster, self._nursery
+        roster.check_free(name)
+        total = len(roster.open) + len(roster.queued) + 1
+        check_stream_counts(total, roster.always_open + (not policy.takes_turns), roster.max_open)
+        stream = Intake(name, source, policy, self._batcher.notice_offer, roster.publish)
+        self._intakes[stream] = stream
+
+        def start() -> None:
+            self._batcher.open(stream)
+            nursery.start_soon(self._read, stream, reader)
+
         self.outbox.expect_stream()
-        if policy.takes_turns and self._taking_turns >= self._max_open:
-            self._queued[stream] = reader
-        else:
-            self._start(stream, reader)
+        roster.enrol(stream, start)
 
     def remove(self, name: str) -> None:
         """No result of the stream is delivered after this. Its frames drain in the background."""
@@ -107,7 +104,7 @@ class Supervisor:
         stream.enter("removed")
         self.outbox.discard(stream)
         self._stop_reading(stream)
-        if self._queued.pop(stream, None) is not None:
+        if self.roster.queued.pop(stream, None) is not None:
             self._batcher.close(stream)
         self._batcher.wake()
 
@@ -115,26 +112,19 @@ class Supervisor:
         return Statistics(
             streams=self.roster.statistics(),
             stages={name: actor.statistics() for name, actor in self._actors.items()},
-            slots=self._batcher.slots,
-            free_slots=len(self._batcher.free_slots),
+            slots=self._batcher.slots.count,
+            free_slots=len(self._batcher.slots.free),
             unread_results=len(self.outbox),
             recent_latencies=self.outbox.recent_latencies(),
         )
 
-    def _supervise(self, actor: Actor) -> SupervisedActor:
+    def _supervise(self, actor: Actor[AnyBatch]) -> SupervisedActor[AnyBatch]:
         name = unique_name(actor.name, self._actors)
-        self._actors[name] = SupervisedActor(actor, name, self._fail, self._on_batch)
-        return self._actors[name]
+        self._actors[name] = supervised = SupervisedActor(actor, name, self._fail, self._on_batch)
+        return supervised
 
-    def _start(self, stream: Stream, reader: Reader) -> None:
-        assert self._nursery is not None
-        self._open[stream] = trio.CancelScope()
-        self._taking_turns += stream.policy.takes_turns
-        self._batcher.open(stream)
-        self._nursery.start_soon(self._read, stream, reader)
-
-    async def _read(self, stream: Stream, reader: Reader) -> None:
-        with self._open[stream]:
+    async def _read(self, stream: Intake[Offered], reader: Reader[Offered]) -> None:
+        with self.roster.open[stream]:
             try:
                 await read_to_end(stream, reader)
             except Exception as error:
@@ -149,51 +139,47 @@ class Supervisor:
     def _fail(self, stream: Stream, failure: Exception) -> None:
         stream.failure = stream.failure or failure
         stream.enter("failed")
-        self._stop_reading(stream)
+        self._stop_reading(self._intakes[stream])
 
-    def _stop_reading(self, stream: Stream) -> None:
-        if stream in self._open:
-            self._open[stream].cancel()
+    def _stop_reading(self, stream: Intake[Offered]) -> None:
+        if stream in self.roster.open:
+            self.roster.open[stream].cancel()
         self._batcher.drop_waiting(stream)
 
-    async def _admit(self, first_stage: trio.MemorySendChannel[Batch]) -> None:
+    async def _admit(self, send: Send[Batch[Offered]]) -> None:
         while True:
             batch = await self._batcher.next_batch()
             self._batches.add(batch)
-            await first_stage.send(batch)
+            await send(batch)
             del batch
 
-    async def _deliver(self, inbox: trio.MemoryReceiveChannel[Batch]) -> None:
-        async for batch in inbox:
-            await self.outbox.wait_for_room()
-            self._batches.remove(batch)
-            wanted, now = batch.wanted(), trio.current_time()
-            for item in wanted:
-                item.latency = now - item.arrived
-            self._on_ready(wanted)
-            self._settle(batch, wanted)
-            for stream in batch.ended:
-                self._conclude(stream)
-            self.outbox.put([*wanted, *batch.ended])
-            del batch, wanted
+    async def _deliver(self, batch: Batch[Offered]) -> None:
+        await self.outbox.wait_for_room()
+        self._batches.remove(batch)
+        wanted, now = batch.wanted(), trio.current_time()
+        self._on_ready(wanted)
+        deliveries = [
+            Delivery(each.stream, each.index, each.time, now - each.arrived, each.value) for each in wanted
+        ]
+        for item in wanted:
+            item.is_delivered = True
+        self._settle(batch)
+        for stream in batch.ended:
+            self._conclude(self._intakes.pop(stream))
+        self.outbox.put([*deliveries, *batch.ended])
 
-    def _settle(self, batch: Batch, delivered: Sequence[Item]) -> None:
+    def _settle(self, batch: Batch[Offered]) -> None:
         self._batcher.free_slot(batch)
         release(batch.items)
-        if len(delivered) < len(batch.items):
-            for item in set(batch.items).difference(delivered):
-                item.stream.count_lost(item)
-            self._batcher.wake()
+        for item in batch.items:
+            if not item.is_delivered:
+                item.stream.count_lost(has_failed=item.error is not None)
+                self._batcher.wake()
 
-    def _conclude(self, stream: Stream) -> None:
+    def _conclude(self, stream: Intake[Offered]) -> None:
         if stream.failed and stream.admitted == stream.lost_after_admission and not stream.is_removed:
             stream.failure = stream.failure or PipelineError(f"Every frame failed. {stream.trouble}")
         stream.enter("failed" if stream.failure else "finished")
-        if self._open.pop(stream, None) is not None:
-            self._taking_turns -= stream.policy.takes_turns
-        if self._queued and self._taking_turns < self._max_open:
-            following = next(iter(self._queued))
-            self._start(following, self._queued.pop(following))
         self.roster.retire(stream)
 
     async def _wind_up(self) -> None:
@@ -201,10 +187,8 @@ class Supervisor:
             for actor in self._actors.values():
                 nursery.start_soon(actor.close)
         while self._batches:
-            self._settle(batch := self._batches.pop(), [])
-            for item in batch.items:  # a channel may still hold the batch, and a value its frame's memory
-                item.value = None
-        for stream in (*self._open, *self._queued):
+            self._settle(self._batches.pop())
+        for stream in self.roster.unfinished:
             stream.drop_waiting("ended")
             stream.enter("stopped")
-        self._queued.clear()
+        self.roster.queued.clear()

@@ -6,8 +6,9 @@ import time
 import numpy as np
 
 from headrace.graph.importers import read_model
-from headrace.stages.execution.compiled import Execution, ExecutionSettings
+from headrace.stages.execution.compiled import Execution
 from headrace.stages.execution.measuring import Stopwatch
+from headrace.stages.execution.settings import ExecutionSettings
 
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "yolov8n")
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}

@@ -11,18 +11,18 @@ if TYPE_CHECKING:
     from headrace.graph.graph import Graph
     from headrace.graph.tensor import Quantization, Tensor
     from headrace.loading import load
+    from headrace.opening import BlockingPipeline, Pipeline, open_cluster, open_pipeline, stream
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
-    from headrace.scaling.cluster import open_cluster
     from headrace.stages.models.heads.custom import Candidates, HeadContext
     from headrace.stages.models.model import Model
+    from headrace.stages.results.detection import Classification, Detection
     from headrace.stages.results.masks import Mask, Segmentation
-    from headrace.stages.results.result import Classification, Detection, Result
+    from headrace.stages.results.result import Result
     from headrace.stages.sinks.videos import VideoWriter
     from headrace.stages.sources.source import Source
     from headrace.stages.steps.crops import Crops
     from headrace.stages.steps.wiring import Fork
-    from headrace.stages.tracking import Tracker
-    from headrace.streaming import BlockingPipeline, Pipeline, open_pipeline, stream
+    from headrace.stages.tracking.settings import Tracker
     from headrace.watching.metrics import Metrics
     from headrace.watching.preview import Preview
 
@@ -74,18 +74,18 @@ _NAMES_BY_MODULE = {
     "graph.graph": ["Graph"],
     "graph.tensor": ["Quantization", "Tensor"],
     "loading": ["load"],
+    "opening": ["BlockingPipeline", "Pipeline", "open_cluster", "open_pipeline", "stream"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
-    "scaling.cluster": ["open_cluster"],
     "stages.steps.crops": ["Crops"],
     "stages.models.heads.custom": ["Candidates", "HeadContext"],
     "stages.results.masks": ["Mask", "Segmentation"],
     "stages.models.model": ["Model"],
     "stages.sinks.videos": ["VideoWriter"],
-    "stages.results.result": ["Classification", "Detection", "Result"],
-    "stages.tracking": ["Tracker"],
+    "stages.results.detection": ["Classification", "Detection"],
+    "stages.results.result": ["Result"],
+    "stages.tracking.settings": ["Tracker"],
     "stages.sources.source": ["Source"],
     "stages.steps.wiring": ["Fork"],
-    "streaming": ["BlockingPipeline", "Pipeline", "open_pipeline", "stream"],
     "watching.metrics": ["Metrics"],
     "watching.preview": ["Preview"],
 }

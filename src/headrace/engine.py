@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from headrace.errors import UsageError
 from headrace.graph.importers import read_model
 from headrace.graph.tensor import Array, Tensor
-from headrace.stages.execution.compiled import Execution, ExecutionSettings, Work
+from headrace.stages.execution.compiled import Execution
+from headrace.stages.execution.settings import ExecutionSettings
+from headrace.stages.execution.work import Work
 
 if TYPE_CHECKING:
     from headrace.graph.importers import ModelSource
@@ -68,15 +70,8 @@ class Engine:
             found = f"has {list(feed)}" if isinstance(feed, Mapping) else f"is of type {type(feed).__name__}"
             wanted = ", ".join(f"{tensor.name!r}: {tensor.type}" for tensor in graph.inputs)
             raise UsageError(f"The feed {found}. Pass a dict of the model's inputs: {{{wanted}}}.")
-        return {
-            tensor.name: _as_input(feed[tensor.name], tensor) if tensor.name in feed else _zero(tensor)
-            for tensor in graph.inputs
-        }
-
-
-def _zero(tensor: Tensor) -> Array:
-    quantization = tensor.type.quantization
-    return np.full(tensor.shape, quantization.zero_point[0] if quantization else 0, tensor.dtype)
+        given = {each.name: _as_input(feed[each.name], each) for each in graph.inputs if each.name in feed}
+        return graph.initial_states() | given
 
 
 def _as_input(value: ArrayLike, tensor: Tensor) -> Array:

@@ -8,8 +8,10 @@ import numpy as np
 
 from headrace.gpu.compiler.launch import Choice
 from headrace.graph.tensor import Array
-from headrace.stages.execution.compiled import DevicePart, Execution, Work
+from headrace.stages.execution.compiled import Execution
 from headrace.stages.execution.measuring import Stopwatch
+from headrace.stages.execution.opencl import device_executors
+from headrace.stages.execution.work import Work
 
 _SAMPLES = 2**16
 
@@ -26,13 +28,11 @@ class LayerTime:
     nbytes: int
 
 
-def _device_parts(execution: Execution) -> list[DevicePart]:
-    return [part for part in execution.parts if isinstance(part, DevicePart)]
-
-
 def time_layers(stopwatch: Stopwatch, seconds: float) -> list[LayerTime]:
     execution = stopwatch.execution
-    launches = [launch for part in _device_parts(execution) for launch in part.subgraph.plan.launches]
+    launches = [
+        launch for part in device_executors(execution.executors) for launch in part.subgraph.plan.launches
+    ]
     timed = zip(launches, stopwatch.kernel_seconds(seconds), strict=True)
     layers = []
     for node, group in itertools.groupby(timed, lambda pair: pair[0].node):
@@ -48,7 +48,7 @@ def sample_layers(execution: Execution, inputs: dict[str, Array]) -> dict[str, A
     """By node, elements from all over the output of each layer that has variants."""
     execution.finish(Work(0, execution.batch, inputs))  # which fills every border
     samples = {}
-    for part in _device_parts(execution):
+    for part in device_executors(execution.executors):
         launches = part.subgraph.plan.launches
         last = {launch.node: step for step, launch in enumerate(launches) if launch.choices}
         for step, launch in enumerate(launches):
@@ -57,5 +57,5 @@ def sample_layers(execution: Execution, inputs: dict[str, Array]) -> dict[str, A
                 output = part.subgraph.read(launch.views[-1]).squeeze()
                 places = np.random.default_rng(0).integers(output.size, size=_SAMPLES)
                 samples[launch.node] = output.flat[places].astype(np.float64)
-        part.queue.finish()
+        part.subgraph.queue.finish()
     return samples

@@ -8,7 +8,8 @@ import attrs
 import numpy as np
 
 from headrace.graph.tensor import Array
-from headrace.stages.execution.compiled import DevicePart, Execution, Work
+from headrace.stages.execution.compiled import Execution
+from headrace.stages.execution.work import Work
 
 _LEAST_REPEATS = 3
 
@@ -36,7 +37,7 @@ class Stopwatch:
         self.execution, inputs = execution, inputs or sample_inputs(execution)
         for slot in range(execution.slots):
             self.outputs = execution.finish(Work(slot, execution.batch, inputs))
-        self._host_inputs = {name: x for name, x in inputs.items() if not execution.device_input(name, 0)}
+        self._host_inputs = {name: x for name, x in inputs.items() if not execution.input_buffers(name)}
 
     def rate(self, seconds: float) -> Rate:
         """With every slot in flight. Outputs stay where they are computed."""
@@ -59,7 +60,9 @@ class Stopwatch:
 
     def kernel_seconds(self, seconds: float) -> list[float]:
         """The time of each launch, in order: the lowest quartile of its runs. Needs `profile`."""
-        parts = [p for p in self.execution.parts if isinstance(p, DevicePart) and p.subgraph.plan.launches]
+        from headrace.stages.execution.opencl import device_executors  # only a device needs pyopencl
+
+        parts = [each for each in device_executors(self.execution.executors) if each.subgraph.plan.launches]
         runs: list[list[int]] = []
         start = time.perf_counter()
         while len(runs) < _LEAST_REPEATS or time.perf_counter() - start < seconds:
@@ -71,13 +74,5 @@ class Stopwatch:
 
     def _submit(self, slot: int) -> Work:
         work = Work(slot, self.execution.batch, self._host_inputs)
-        is_mixed = not all(part.on_device for part in self.execution.parts)
-        for part in self.execution.parts:
-            if isinstance(part, DevicePart) and not is_mixed:
-                part.enqueue_kernels(work)
-                part.queue.flush()
-            else:
-                if not part.on_device:
-                    work.wait()
-                part.submit(work)
+        self.execution.submit(work, download=not all(each.on_device for each in self.execution.executors))
         return work

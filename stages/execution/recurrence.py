@@ -6,29 +6,24 @@ import numpy as np
 
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array
-from headrace.pipeline.stream import Item, Stream
+from headrace.pipeline.item import Item, Offered
+from headrace.pipeline.stream import Stream
 
 
 class States:
     def __init__(self, graph: Graph) -> None:
         self._outputs = graph.states
-        self._initial = {
-            tensor.name: np.full(
-                tensor.shape, q.zero_point[0] if (q := tensor.type.quantization) else 0, tensor.dtype
-            )
-            for tensor in graph.inputs
-            if tensor.name in graph.states
-        }
+        self._initial = graph.initial_states()
         self._latest: dict[tuple[Stream, str], tuple[int, Array]] = {}
 
-    def inputs(self, items: Sequence[Item]) -> dict[str, Array]:
+    def inputs(self, items: Sequence[Item[Offered]]) -> dict[str, Array]:
         return {name: np.stack([self._value(item, name) for item in items]) for name in self._initial}
 
-    def _value(self, item: Item, name: str) -> Array:
+    def _value(self, item: Item[Offered], name: str) -> Array:
         generation, value = self._latest.get((item.stream, name), (None, self._initial[name]))
         return value if generation == item.generation else self._initial[name]
 
-    def update(self, items: Sequence[Item], outputs: Mapping[str, Array]) -> None:
+    def update(self, items: Sequence[Item[Offered]], outputs: Mapping[str, Array]) -> None:
         for name, output in self._outputs.items():
             for item, value in zip(items, outputs[output], strict=True):
                 self._latest[item.stream, name] = item.generation, value.copy()

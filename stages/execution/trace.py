@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.errors import PipelineError, UsageError
 
 if TYPE_CHECKING:
-    from headrace.stages.execution.compiled import Execution, Work
+    from headrace.stages.execution.compiled import Execution
+    from headrace.stages.execution.work import Work
 
 _START = b'[{"name": "headrace trace", "ph": "M", "pid": 0, "args": {"version": 1}}'
 _ACTORS, _CHANNELS, _QUEUES = 1, 2, 3
@@ -50,11 +51,12 @@ class Trace:
 
     def device(self, execution: "Execution", work: "Work") -> None:
         """A batch has finished on the device."""
-        stages = {part.name: getattr(part, "stage", None) for part in execution.parts}
+        from headrace.stages.execution.opencl import device_executors  # only a device needs pyopencl
+
+        plans = {each.name: each.subgraph.plan for each in device_executors(execution.executors)}
         for name, events in work.kernel_events.items():
             track, zero = self._track(_QUEUES, (execution, name), name), self._device_zero(execution)
-            stage = stages.get(name)
-            launches = [(each.node, each.template) for each in stage.plan.launches] if stage else []
+            launches = [(each.node, each.template) for each in plans[name].launches] if name in plans else []
             spans = []
             for event, (node, kernel) in zip(events, launches or [(name, name)] * len(events), strict=True):
                 start, end = (event.profile.start - zero) / 1e3, (event.profile.end - zero) / 1e3

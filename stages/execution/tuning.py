@@ -19,9 +19,10 @@ from headrace.gpu.plan import DevicePlan
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array
 from headrace.log import get_logger
-from headrace.stages.execution.compiled import Blueprint, Execution, ExecutionSettings
+from headrace.stages.execution.compiled import Blueprint, Execution
 from headrace.stages.execution.layer_times import sample_layers, time_layers
 from headrace.stages.execution.measuring import Stopwatch, sample_inputs
+from headrace.stages.execution.settings import ExecutionSettings
 
 _SECONDS_TO_TIME = 0.3
 _WORTH_A_CHANGE = 0.97  # a smaller gain may be noise

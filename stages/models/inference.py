@@ -7,13 +7,15 @@ import numpy as np
 
 from headrace.errors import SourceError
 from headrace.graph.tensor import Array
-from headrace.stages.execution.compiled import Execution, ExecutionSettings, Work
-from headrace.stages.models.heads.head import without_spare_rows
-from headrace.stages.models.model import Model
+from headrace.stages.execution.compiled import Execution
+from headrace.stages.execution.settings import ExecutionSettings
+from headrace.stages.execution.work import Work
+from headrace.stages.models.heads.head import Head, without_spare_rows
+from headrace.stages.pictures.feed import Feed
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.pictures.preprocess import plan_row, sample
 from headrace.stages.pictures.transform import Rectangle, Transform
-from headrace.stages.results.result import Findings
+from headrace.stages.results.findings import Findings
 
 if TYPE_CHECKING:
     from headrace.gpu.pictures.preprocess import Preprocessor
@@ -26,20 +28,14 @@ class Inference:
     Making one blocks while it compiles and warms up.
     """
 
-    def __init__(self, model: Model, settings: ExecutionSettings) -> None:
-        self.model = model
-        self.execution = Execution(model.head.graph, settings)
-        self._feed = model.feed
+    def __init__(self, feed: Feed, head: Head, settings: ExecutionSettings) -> None:
+        self._feed, self.head = feed, head
+        self.execution = Execution(head.graph, settings)
         self._preprocessor = self._make_preprocessor(settings.profile)
-        if self.preprocesses_on_device:
-            # Some drivers finish compiling at the first launch.
+        if self._preprocessor is not None:  # some drivers finish compiling at the first launch
             work = Work(0, 1)
             self.preprocess(work, [(Picture.from_rgb(np.zeros((2, 2, 3), np.uint8)), None)])
-            _wait(work)
-
-    @property
-    def preprocesses_on_device(self) -> bool:
-        return self._preprocessor is not None
+            work.wait()
 
     def transform(self, picture: Picture, rectangle: Rectangle | None = None) -> Transform:
         """The transform of one row. It raises for a rectangle that would fail its whole batch."""
@@ -73,36 +69,20 @@ class Inference:
         lent = {name: work.value(tensor) for name, tensor in self.execution.graph.outputs.items()}
         return {name: np.array(frames) for name, frames in without_spare_rows(lent).items()}
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        """The findings in one frame's outputs. A user's head may raise anything."""
-        return self.model.head.read(outputs, transform)
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        return self.head.read(outputs, transforms)
 
-    def run(self, picture: Picture) -> Findings:
-        """One picture from start to end, blocking, with any recurrent state at zero."""
-        work = Work(0, 1)
-        for tensor in self.model.graph.inputs:
-            if tensor.name in self.model.graph.states:
-                work.inputs[tensor.name] = np.zeros((1, *tensor.shape), tensor.dtype)
-        (transform,) = self.preprocess(work, [(picture, None)])
-        for part in self.execution.parts:
-            if not part.on_device:
-                _wait(work)
-            part.submit(work)
-        _wait(work)
-        outputs = self.outputs(work)
-        return self.read({name: frames[0, ...] for name, frames in outputs.items()}, transform)
+    def run(self, pictures: Sequence[Picture]) -> Findings:
+        """One batch from start to end in the first slot, blocking, with any recurrent state at its start."""
+        work = Work(0, len(pictures), self.execution.graph.initial_states(len(pictures)))
+        transforms = self.preprocess(work, [(picture, None) for picture in pictures])
+        return self.read(self.execution.finish(work), transforms)
 
     def _make_preprocessor(self, profile: bool) -> "Preprocessor | None":
         execution = self.execution
-        slots = (execution.device_input(self._feed.name, slot) for slot in range(execution.slots))
-        destinations = [buffer for buffer in slots if buffer is not None]
+        destinations = execution.input_buffers(self._feed.name)
         if execution.device is None or not destinations:
             return None
         from headrace.gpu.pictures.preprocess import Preprocessor  # only a device needs pyopencl
 
         return Preprocessor(execution.device, self._feed.target, destinations, profile=profile)
-
-
-def _wait(work: Work) -> None:
-    if work.event is not None:
-        work.event.wait()

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.graph.graph import Graph
+from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.models.heads.head import Head
 from headrace.stages.pictures.feed import Feed
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.pictures.transform import Size
-from headrace.stages.results.result import Result
+from headrace.stages.results.result import Result, new_result
 from headrace.stages.results.values import picture_of_array
 
 if TYPE_CHECKING:
-    from headrace.stages.execution.compiled import ExecutionSettings
     from headrace.stages.models.inference import Inference
 
 
@@ -64,27 +64,20 @@ class Model:
 
         This blocks. The first call compiles the model, and so does a change of settings.
         """
-        from headrace.stages.execution.compiled import ExecutionSettings
-        from headrace.stages.models.inference import Inference
+        from headrace.stages.models.inference import Inference  # the compiler is slow to import
 
         settings = ExecutionSettings(backends=backends, device=device, precision=precision, slots=1)
         source = os.fspath(picture) if isinstance(picture, str | os.PathLike) else ""
         pixels = _as_picture(picture)
         with self._compiled.lock:
             if self._compiled.last is None or self._compiled.last[0] != settings:
-                self._compiled.last = settings, Inference(self, settings)
-            findings = self._compiled.last[1].run(pixels)
-        width, height = pixels.layout.upright_size
-        return findings.to_result(
-            stream=Path(source).stem,
-            source=source,
-            frame=0,
-            time=0.0,
-            timestamp=None,
-            width=width,
-            height=height,
-            image=pixels if images else None,
-        )
+                self._compiled.last = settings, Inference(self.feed, self.head, settings)
+            findings = self._compiled.last[1].run([pixels])
+        (answer,), (rows,) = findings.answers, findings.boxes_by_row()
+        if isinstance(answer, Exception):
+            raise answer
+        size, image = pixels.layout.upright_size, pixels.detached() if images else None
+        return new_result(Path(source).stem, source, 0, 0.0, None, size, answer, rows, image=image)
 
 
 def _as_picture(picture: Any) -> Picture:

@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from headrace.errors import UsageError
+from headrace.stages.results.detection import Detection
 
 if TYPE_CHECKING:
     import supervision
 
-    from headrace.stages.results.result import Detection
-
 _NO_TRACK = -1  # what supervision's own trackers give an unconfirmed box
 
 
-def to_supervision(detections: Sequence["Detection"]) -> "supervision.Detections":
+def to_supervision(detections: Sequence[Detection]) -> "supervision.Detections":
     try:
         import supervision
     except ImportError as error:

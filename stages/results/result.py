@@ -10,106 +10,26 @@ from numpy.typing import NDArray
 
 from headrace.errors import UsageError
 from headrace.stages.pictures.picture import Picture
-from headrace.stages.results.masks import Mask, Segmentation
-from headrace.stages.results.plain import plain
-from headrace.stages.results.values import BY_CONTENT, Box, Points, as_box, as_points, picture_of_array
+from headrace.stages.results.boxes import Row
+from headrace.stages.results.detection import (
+    Classification,
+    Detection,
+    Outputs,
+    as_classifications,
+    detections_of,
+    dicts_of,
+    read_answers,
+    write_answers,
+)
+from headrace.stages.results.findings import Answer
+from headrace.stages.results.masks import Segmentation
+from headrace.stages.results.values import BY_CONTENT, picture_of_array
 
 if TYPE_CHECKING:
     import supervision
 
 FORMAT_VERSION = 1  # new keys leave it alone; it rises when an old key changes its meaning
-
-Outputs = Mapping[str, NDArray[Any]]
-
-
-@attrs.frozen
-class Classification:
-    """One class that a picture may belong to."""
-
-    label: str
-    class_id: int
-    score: float
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"label": self.label, "class_id": int(self.class_id), "score": float(self.score)}
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(data["label"], data["class_id"], data["score"])
-
-
-def _classifications(items: Iterable[Classification]) -> tuple[Classification, ...]:
-    return tuple(items)
-
-
-@attrs.frozen
-class Detection:
-    """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels.
-
-    `classifications`, `outputs` and `value` hold a second model's answer for its crop.
-    """
-
-    label: str
-    class_id: int
-    score: float
-    box: Box = attrs.field(converter=as_box)
-    track_id: int | None = None
-    keypoints: Points = attrs.field(default=(), converter=as_points, kw_only=True)
-    mask: Mask | None = attrs.field(default=None, kw_only=True)
-    classifications: tuple[Classification, ...] = attrs.field(
-        default=(), converter=_classifications, kw_only=True
-    )
-    outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False, kw_only=True)
-    value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False, kw_only=True)
-
-    def to_dict(self) -> dict[str, Any]:
-        data = {
-            "label": self.label,
-            "class_id": int(self.class_id),
-            "score": float(self.score),
-            "box": list(self.box),
-        }
-        if self.track_id is not None:
-            data["track_id"] = int(self.track_id)
-        if self.keypoints:
-            data["keypoints"] = plain(self.keypoints)
-        if self.mask is not None:
-            data["mask"] = self.mask.to_dict()
-        if self.classifications:
-            data["classifications"] = [each.to_dict() for each in self.classifications]
-        _write_answers(data, self.outputs, self.value)
-        return data
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(
-            **{key: data[key] for key in ("label", "class_id", "score", "box")},
-            track_id=data.get("track_id"),
-            keypoints=data.get("keypoints", ()),
-            mask=Mask.from_dict(data["mask"]) if "mask" in data else None,
-            **_read_answers(data),
-        )
-
-
-def _write_answers(data: dict[str, Any], outputs: Outputs, value: Any) -> None:
-    if outputs:
-        data["outputs"] = plain(outputs)
-        data["output_types"] = {
-            name: {"dtype": array.dtype.name, "shape": list(array.shape)} for name, array in outputs.items()
-        }
-    if value is not None:
-        data["value"] = plain(value)
-
-
-def _read_answers(data: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "classifications": map(Classification.from_dict, data.get("classifications", ())),
-        "outputs": {
-            name: np.array(data["outputs"][name], type["dtype"]).reshape(type["shape"])
-            for name, type in data.get("output_types", {}).items()
-        },
-        "value": data.get("value"),
-    }
+_ROWS = "_rows"
 
 
 def _detections(items: Iterable[Detection]) -> tuple[Detection, ...]:
@@ -124,7 +44,7 @@ def _picture(image: Picture | NDArray[np.uint8] | None) -> Picture | None:
     return image if image is None or isinstance(image, Picture) else picture_of_array(image, "image")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Result:
     """All that is known of one frame. Every field has a default, so that tests can make their own."""
 
@@ -136,7 +56,7 @@ class Result:
     width: int = 0
     height: int = 0
     detections: tuple[Detection, ...] = attrs.field(default=(), converter=_detections)
-    classifications: tuple[Classification, ...] = attrs.field(default=(), converter=_classifications)
+    classifications: tuple[Classification, ...] = attrs.field(default=(), converter=as_classifications)
     segmentation: Segmentation | None = None
     outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False)
     value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False)
@@ -152,9 +72,13 @@ class Result:
 
         return to_rgb(self._image)
 
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("image", _ROWS) if unread_rows(self) is None else ("image",)
+        return {name: value for name, value in vars(self).copy().items() if name not in derived}
+
     def jpeg(self, *, annotate: bool = False, quality: int = 85) -> bytes:
         """`image` as a JPEG file's bytes. `annotate` draws what was found on it."""
-        from headrace.stages.pictures.drawing import jpeg
+        from headrace.stages.results.drawing import jpeg
 
         return jpeg(self, annotate=annotate, quality=quality)
 
@@ -166,6 +90,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` accepts: one line of `headrace run`."""
+        rows = unread_rows(self)
         data: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "stream": self.stream,
@@ -175,12 +100,12 @@ class Result:
             "timestamp": self.timestamp,
             "width": self.width,
             "height": self.height,
-            "detections": [each.to_dict() for each in self.detections],
+            "detections": [each.to_dict() for each in self.detections] if rows is None else dicts_of(rows),
             "classifications": [each.to_dict() for each in self.classifications],
         }
         if self.segmentation is not None:
             data["segmentation"] = self.segmentation.to_dict()
-        _write_answers(data, self.outputs, self.value)
+        write_answers(data, self.outputs, self.value)
         if self.ended_tracks:
             data["ended_tracks"] = list(self.ended_tracks)
         return data
@@ -200,7 +125,7 @@ class Result:
                 **{key: data[key] for key in ("source", "timestamp", "ended_tracks") if key in data},
                 detections=map(Detection.from_dict, data.get("detections", ())),
                 segmentation=Segmentation.from_dict(data["segmentation"]) if "segmentation" in data else None,
-                **_read_answers(data),
+                **read_answers(data),
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
@@ -210,42 +135,55 @@ class Result:
             ) from None
 
 
-@attrs.frozen(kw_only=True, eq=False)
-class Findings:
-    """What a head read from one row, before it is joined to a frame or, for a crop, to a detection."""
+class _DetectionsOnDemand:
+    """Reached only while a result has no `detections` of its own."""
 
-    detections: tuple[Detection, ...] = ()
-    classifications: tuple[Classification, ...] = ()
-    segmentation: Segmentation | None = None
-    outputs: Outputs = attrs.field(factory=dict)
-    value: Any = None
-    weak_detections: tuple[Detection, ...] = ()  # below the user's threshold, for the tracker alone
+    def __get__(self, result: Result | None, kind: type) -> object:
+        if result is None:
+            return self
+        fields = vars(result)
+        return fields.setdefault("detections", detections_of(fields[_ROWS]))  # all threads get the same
 
-    def to_result(
-        self,
-        *,
-        stream: str,
-        source: str,
-        frame: int,
-        time: float,
-        timestamp: float | None,
-        width: int,
-        height: int,
-        image: Picture | None = None,
-    ) -> Result:
-        """The bytes of `image` may be on loan, so they are copied."""
-        return Result(
-            stream=stream,
-            source=source,
-            frame=frame,
-            time=time,
-            timestamp=timestamp,
-            width=width,
-            height=height,
-            detections=self.detections,
-            classifications=self.classifications,
-            segmentation=self.segmentation,
-            outputs=self.outputs,
-            value=self.value,
-            image=image and image.detached(),
-        )
+
+Result.detections = _DetectionsOnDemand()  # type: ignore[assignment]
+
+
+def unread_rows(result: Result) -> Iterable[Row] | None:
+    """A result's boxes, if they have not become Detections."""
+    fields = vars(result)
+    return None if "detections" in fields else fields[_ROWS]
+
+
+def new_result(
+    stream: str,
+    source: str,
+    frame: int,
+    time: float,
+    timestamp: float | None,
+    size: tuple[int, int],
+    answer: Answer,
+    rows: Iterable[Row],
+    ended_tracks: tuple[int, ...] = (),
+    image: Picture | None = None,
+) -> Result:
+    """A result that makes its Detections when they are first read. Nothing is checked or converted."""
+    result = object.__new__(Result)
+    classifications, segmentation, outputs, value = answer
+    fields = {
+        "stream": stream,
+        "source": source,
+        "frame": frame,
+        "time": time,
+        "timestamp": timestamp,
+        "width": size[0],
+        "height": size[1],
+        _ROWS: rows,
+        "classifications": classifications,
+        "segmentation": segmentation,
+        "outputs": outputs or {},
+        "value": value,
+        "ended_tracks": ended_tracks,
+        "_image": image,
+    }
+    object.__setattr__(result, "__dict__", fields)
+    return result

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from headrace.errors import PipelineError, UsageError
-from headrace.stages.pictures.drawing import annotated
+from headrace.stages.results.drawing import annotated
 from headrace.stages.results.result import Result
 
 _SUFFIX = ".mp4"

@@ -14,10 +14,12 @@ import numpy as np
 import trio
 
 from headrace.errors import SourceError
+from headrace.pipeline.intake import Intake
+from headrace.pipeline.item import Item
 from headrace.pipeline.loops import CLEANUP_SECONDS, Lane, Loop, Signal, settled
-from headrace.pipeline.stream import Item, Stream
 from headrace.stages.pictures.layout import check_size
 from headrace.stages.pictures.picture import Picture
+from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker.messages import Allowance
 from headrace.stages.sources.worker.timeline import DEFAULT_STEP, ROUNDING, Timeline, is_sampled
@@ -29,7 +31,7 @@ _BYTES_WORTH_THE_GIL = 2**17
 class ArrayReader:
     def __init__(self, source: Source, host: Loop, shares: Callable[[Source], tuple[Allowance, int]]) -> None:
         self._source, self._host, self._shares = source, host, shares
-        self._mail: deque[Callable[[Stream], None]] = deque()  # to be done on the pipeline's thread
+        self._mail: deque[Callable[[Intake[Capture]], None]] = deque()  # to be done on the pipeline's thread
         self._mail_came, self._leases_came = Signal(), Signal()
         self._lent = self._returned = 0  # each has one writer
         self._lease_limit = 1
@@ -39,7 +41,7 @@ class ArrayReader:
         self._previous: float | None = None
         self._clock_zero: float | None = None
 
-    async def read(self, stream: Stream) -> None:
+    async def read(self, stream: Intake[Capture]) -> None:
         self._allowance = self._shares(self._source)[0]
         error: Exception | None = None
         async with trio.open_nursery() as nursery:
@@ -59,7 +61,7 @@ class ArrayReader:
         if self._is_live or 2 * (self._lent - self._returned) <= self._lease_limit:
             self._leases_came.notify()
 
-    async def _pull_all(self, stream: Stream) -> None:
+    async def _pull_all(self, stream: Intake[Capture]) -> None:
         target: Any = self._source.target
         while True:
             before = self._index
@@ -127,23 +129,24 @@ class ArrayReader:
             return self._post(lambda stream: stream.skip(1))
         self._lent += 1
         self._lease_limit = self._allowance.frames(rgb.size)
-        shot, index, arrival = (Picture.from_rgb(_copy_of(rgb)), self._source.roi), self._index, time.time()
+        capture = Capture(Picture.from_rgb(_copy_of(rgb)), self._source)
+        index, arrival = self._index, time.time()
         return self._post(
-            lambda stream: stream.offer(Item(stream, shot, index, now, arrival, stream.source, self, 0))
+            lambda stream: stream.offer(Item(stream, capture, index, now, arrival, stream.source, self, 0))
         )
 
-    def _post(self, action: Callable[[Stream], None]) -> None:
+    def _post(self, action: Callable[[Intake[Capture]], None]) -> None:
         self._index += 1
         self._mail.append(action)
         self._mail_came.notify()
 
-    async def _forward(self, stream: Stream) -> None:
+    async def _forward(self, stream: Intake[Capture]) -> None:
         while True:
             await self._mail_came.wait_until(lambda: self._mail)
             self._deliver_mail(stream)
             await trio.sleep(_PAUSE)
 
-    def _deliver_mail(self, stream: Stream) -> None:
+    def _deliver_mail(self, stream: Intake[Capture]) -> None:
         for _ in range(len(self._mail)):
             self._mail.popleft()(stream)
 

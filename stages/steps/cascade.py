@@ -1,158 +1,169 @@
-"""The actor behind `Crops`: it batches the boxes of many frames and streams through a second model."""
+"""The step behind `Crops`: a shot of each detection, batched over many frames and streams."""
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 
 import attrs
-import trio
 
-from headrace.errors import DeviceError
-from headrace.graph.tensor import Array
-from headrace.pipeline.actor import Actor, first_of
-from headrace.pipeline.batcher import Batch
+from headrace.pipeline.actor import Actor
+from headrace.pipeline.batch import Batch, Send
+from headrace.pipeline.item import Item
 from headrace.pipeline.loops import Lane
-from headrace.pipeline.stream import Item, Stream
-from headrace.stages.pictures.transform import Transform
-from headrace.stages.results.result import Detection, Findings, Result
+from headrace.pipeline.stream import Stream
+from headrace.stages.models.inference import Inference
+from headrace.stages.results.boxes import Row
+from headrace.stages.results.detection import Detection
+from headrace.stages.results.findings import Answer
+from headrace.stages.results.result import Result
+from headrace.stages.sources.capture import Capture
 from headrace.stages.steps.crops import Crops, rectangle_of, with_answer
-from headrace.stages.steps.runs import Flight, ModelRun, Shot
+from headrace.stages.steps.shots import Flight, Shot, completing, flights_of
 
 _ROUNDING = 1e-6  # of presentation times
 
 
 @attrs.define(eq=False)
 class _Question:
-    """One crop. With `refresh`, later frames of its track wait for the same answer."""
+    """One crop. With `refresh`, later frames of its track count on the same answer."""
 
-    item: Item | None  # None once it is answered, so that a remembered answer holds no frame
-    shot: Shot | None
     time: float
-    answer: Findings | None = None
-    error: Exception | None = None
+    answer: Answer | None = None
+    boxes: Iterable[Row] = ()
 
 
-class Cascade(Actor):
-    def __init__(self, run: ModelRun, crops: Crops, labels: Set[str] | None) -> None:
-        self.name, self._run, self._crops, self._labels = run.prefix.rstrip("/"), run, crops, labels
+@attrs.define(eq=False)
+class _Inquiry:
+    """All that is asked about one batch."""
+
+    asked: dict[Item[Capture], list[_Question | None]] = attrs.field(factory=dict)  # for each detection
+    unanswered: dict[Shot, _Question] = attrs.field(factory=dict)
+    unread: list[Flight] = attrs.field(factory=list)
+    errors: dict[Item[Capture], Exception] = attrs.field(factory=dict)
+
+
+class Cascade(Actor[Batch[Capture]]):
+    """`split` stands before the model's actors, and the actor itself after them.
+
+    Both work off the pipeline's thread, as a batch may hold thousands of boxes.
+    """
+
+    def __init__(self, name: str, model: Inference, crops: Crops, labels: Set[str] | None) -> None:
+        self.name, self._model, self._crops, self._labels = name, model, crops, labels
+        self._inquiries: dict[Batch[Capture], _Inquiry] = {}
         self._remembered: defaultdict[Stream, dict[int, _Question]] = defaultdict(dict)
-        self._lane, self._host_lane = Lane(self.name), Lane(f"{self.name} network")
+        self._lane = Lane(name)
 
-    async def handle(self, batch: Batch) -> None:
+    async def split(self, batch: Batch[Capture], send: Send[Flight]) -> None:
+        inquiry = self._inquiries[batch] = _Inquiry()
         items = batch.wanted()
         while items:
-            # Off the pipeline's thread: a batch may hold thousands of boxes.
-            asked, fresh = await self._lane.run(functools.partial(self._ask, items))
-            await self._answer(fresh, batch)
-            items = await self._lane.run(functools.partial(self._apply, asked, fresh))
+            shots = await self._lane.run(functools.partial(self._ask, items, inquiry))
+            flights = flights_of(batch, self._model, shots)
+            inquiry.unread += flights
+            for flight in flights:
+                await send(flight)
+            if not (flights and self._crops.refresh):
+                break
+            await flights[-1].collected.wait()
+            items = await self._lane.run(functools.partial(_let_down, inquiry))
         for stream in batch.ended:
             self._remembered.pop(stream, None)
+        await send(*completing(batch, self._model, ()))
+
+    async def handle(self, batch: Batch[Capture]) -> None:
+        inquiry = self._inquiries.pop(batch)
+        if inquiry.asked or inquiry.errors:
+            await self._lane.run(functools.partial(_apply, inquiry))
 
     def close(self) -> None:
         self._lane.close()
-        self._host_lane.close()
 
-    def _ask(self, items: Sequence[Item]) -> tuple[dict[Item, list[_Question | None]], list[_Question]]:
-        """Each frame's question for each of its detections, and those that the model has yet to see."""
-        asked, fresh = {}, list[_Question]()
+    def _ask(self, items: Sequence[Item[Capture]], inquiry: _Inquiry) -> list[Shot]:
+        shots: list[Shot] = []
         for item in items:
-            result = item.value
-            if not isinstance(result, Result):
-                item.fail(TypeError(f"it takes a Result, and was given {type(result).__name__}"))
-                continue
-            remembered = self._recall(item, result)
-            asked[item] = [self._question(item, each, remembered, fresh) for each in result.detections]
-        return asked, fresh
+            try:
+                if not isinstance(result := item.value, Result):
+                    raise TypeError(f"it takes a Result, and was given {type(result).__name__}")
+                remembered = self._recall(item, result)
+                inquiry.asked[item] = [
+                    self._question(item, each, remembered, inquiry, shots) for each in result.detections
+                ]
+            except Exception as error:  # a user's stage may have made anything of the frame
+                inquiry.errors[item] = error
+        return shots
 
-    def _recall(self, item: Item, result: Result) -> dict[int, _Question]:
+    def _recall(self, item: Item[Capture], result: Result) -> dict[int, _Question]:
         if not self._crops.refresh:
             return {}
         oldest = item.time - self._crops.refresh + _ROUNDING
         self._remembered[item.stream] = remembered = {
             track: question
             for track, question in self._remembered[item.stream].items()
-            if oldest < question.time <= item.time and not question.error and track not in result.ended_tracks
+            if oldest < question.time <= item.time and track not in result.ended_tracks
         }
         return remembered
 
     def _question(
-        self, item: Item, detection: Detection, remembered: dict[int, _Question], fresh: list[_Question]
+        self,
+        item: Item[Capture],
+        detection: Detection,
+        remembered: dict[int, _Question],
+        inquiry: _Inquiry,
+        shots: list[Shot],
     ) -> _Question | None:
         if self._labels is not None and detection.label not in self._labels:
             return None
         if detection.track_id in remembered:
             return remembered[detection.track_id]
-        picture = item.original[0]
-        rectangle = rectangle_of(detection, self._crops, picture.layout.upright_size)
+        rectangle = rectangle_of(detection, self._crops, item.original.picture.layout.upright_size)
         if rectangle is None:
             return None
-        fresh.append(question := _Question(item, (picture, rectangle), item.time))
+        shots.append(Shot(item, rectangle))
+        question = inquiry.unanswered[shots[-1]] = _Question(item.time)
         if detection.track_id is not None and self._crops.refresh:
             remembered[detection.track_id] = question
         return question
 
-    async def _answer(self, questions: Sequence[_Question], batch: Batch) -> None:
-        """However many boxes there are, the device holds only as many as fit the cascade's own slots."""
-        size = self._run.inference.execution.batch
-        to_reader, launched = trio.open_memory_channel[tuple[Flight, Sequence[_Question]]](
-            self._run.inference.execution.slots
-        )
-        try:
-            async with trio.open_nursery() as nursery, to_reader:
-                nursery.start_soon(self._collect, launched)
-                for first in range(0, len(questions), size):
-                    group = questions[first : first + size]
-                    await to_reader.send((await self._launch(group, batch), group))
-        except* DeviceError as errors:
-            error = first_of(errors)
-            raise error from error.__cause__
 
-    async def _launch(self, group: Sequence[_Question], batch: Batch) -> Flight:
-        flight = await self._run.begin(len(group))
-        try:
-            await self._run.preprocess(flight, [each.shot for each in group if each.shot], batch.shared)
-            for part in self._run.inference.execution.parts:
-                await self._run.submit(flight, part, self._host_lane)
-        except DeviceError:
-            raise
-        except Exception as error:
-            for question in group:
-                question.error = error
-        return flight
+def _read(inquiry: _Inquiry) -> None:
+    for flight in inquiry.unread:
+        if (findings := flight.read()) is not None:
+            for shot, answer, boxes in zip(
+                flight.shots, findings.answers, findings.boxes_by_row(), strict=True
+            ):
+                if isinstance(answer, Exception):
+                    inquiry.errors.setdefault(shot.item, answer)
+                else:
+                    question = inquiry.unanswered.pop(shot)
+                    question.answer, question.boxes = answer, boxes
+    for question in inquiry.unanswered.values():
+        question.time = -math.inf  # too old to be remembered
+    inquiry.unread, inquiry.unanswered = [], {}
 
-    async def _collect(self, launched: trio.MemoryReceiveChannel[tuple[Flight, Sequence[_Question]]]) -> None:
-        async for flight, group in launched:
-            if outputs := await self._run.end(flight, is_wanted=group[0].error is None):
-                await self._lane.run(functools.partial(self._read, group, outputs, flight.transforms))
 
-    def _read(
-        self, group: Sequence[_Question], outputs: Mapping[str, Array], transforms: Sequence[Transform]
-    ) -> None:
-        for row, (question, transform) in enumerate(zip(group, transforms, strict=True)):
-            try:
-                own = {name: frames[row, ...] for name, frames in outputs.items()}
-                question.answer = self._run.inference.read(own, transform)
-            except Exception as error:
-                question.error = error
+def _let_down(inquiry: _Inquiry) -> list[Item[Capture]]:
+    """The frames that must ask again, as they counted on another frame's crop and it failed."""
+    _read(inquiry)
+    return [
+        item
+        for item, questions in inquiry.asked.items()
+        if item.is_wanted
+        and item not in inquiry.errors
+        and any(each and not each.answer for each in questions)
+    ]
 
-    def _apply(
-        self, asked: Mapping[Item, Sequence[_Question | None]], fresh: Sequence[_Question]
-    ) -> list[Item]:
-        """Returns the frames that must ask again, as they counted on another frame's crop and it failed."""
-        for question in fresh:
-            if question.item and question.error:
-                question.item.fail(question.error)
-            question.item = question.shot = None
-        let_down = []
-        for item, questions in asked.items():
-            if not item.is_wanted or not any(questions):
-                continue
-            if any(question and question.error for question in questions):
-                let_down.append(item)
-                continue
+
+def _apply(inquiry: _Inquiry) -> None:
+    _read(inquiry)
+    for item, error in inquiry.errors.items():
+        if item.is_wanted:
+            item.fail(error)
+    for item, questions in inquiry.asked.items():
+        if item.is_wanted and any(questions) and isinstance(result := item.value, Result):
             detections = [
-                with_answer(detection, question.answer) if question and question.answer else detection
-                for detection, question in zip(item.value.detections, questions, strict=True)
+                with_answer(detection, each.answer, each.boxes) if each and each.answer else detection
+                for detection, each in zip(result.detections, questions, strict=True)
             ]
-            item.value = attrs.evolve(item.value, detections=detections)
-        return let_down
+            item.value = attrs.evolve(result, detections=detections)

@@ -8,7 +8,9 @@ import attrs
 from headrace.errors import UsageError
 from headrace.stages.models.model import Model
 from headrace.stages.pictures.transform import Rectangle, Size
-from headrace.stages.results.result import Detection, Findings
+from headrace.stages.results.boxes import Row
+from headrace.stages.results.detection import Detection, detections_of
+from headrace.stages.results.findings import Answer
 from headrace.stages.results.values import is_number
 
 
@@ -68,12 +70,12 @@ def rectangle_of(detection: Detection, crops: Crops, frame_size: Size) -> Rectan
     return (left, top, right, bottom) if left < right and top < bottom else None
 
 
-def with_answer(detection: Detection, answer: Findings) -> Detection:
+def with_answer(detection: Detection, answer: Answer, rows: Iterable[Row]) -> Detection:
     """Adds to the answers of earlier cascades. Boxes or a segmentation, in frame pixels, become the value."""
-    values = (answer.value, answer.segmentation, answer.detections or None, detection.value)
+    values = (answer.value, answer.segmentation, detections_of(rows) or None, detection.value)
     return attrs.evolve(
         detection,
         classifications=detection.classifications + answer.classifications,
-        outputs={**detection.outputs, **answer.outputs},
+        outputs={**detection.outputs, **(answer.outputs or {})},
         value=next((value for value in values if value is not None), None),
     )

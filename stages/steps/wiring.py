@@ -15,7 +15,7 @@ from headrace.stages.models.heads.custom import UserHead
 from headrace.stages.models.model import Model
 from headrace.stages.results.result import Result
 from headrace.stages.steps.crops import Crops
-from headrace.stages.tracking import Tracker, prepare_model
+from headrace.stages.tracking.settings import Tracker, prepare_model
 
 
 class Fork:

@@ -1,77 +1,107 @@
-"""Pairs tracks with detections at the least total cost."""
+"""Pairs the tracks of many streams with their detections, at the least total cost within each stream."""
 
-import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from headrace.stages.results.result import Detection
-from headrace.stages.results.values import Box
-from headrace.stages.tracking.track import Track
+from headrace.stages.pictures.overlap import Flags, Floats, Indices, ious, touching
+from headrace.stages.results.boxes import NO_TRACK
+from headrace.stages.tracking.tracks import Tracks
 
+_LEAST_IOU, _LEAST_IOU_WHEN_WEAK, _LEAST_IOU_WHEN_NEW = 0.2, 0.5, 0.3  # ByteTrack's
 # Detectors waver between classes such as car and truck, but a person must not take a bicycle's id.
 _OVERLAP_ACROSS_CLASSES = 0.6
 _CLASS_CHANGE_COST = 0.2
 _NO_MATCH_COST = 1.0
 
-Costs = Mapping[tuple[Track, int], float]  # from 0 to 1, for each possible pair
+
+class Sightings(NamedTuple):
+    """Boxes that have an area, in order of their streams."""
+
+    streams: Indices
+    xyxy: Floats
+    class_ids: Indices
+    is_weak: Flags
 
 
-class Boxes:
-    """Detections by index, in order of x so that a crowd does not cost a test for every pair."""
+class Matching:
+    """`tracks[i]` goes with `sightings[i]`, the surest kind of match first."""
 
-    def __init__(self, detections: Sequence[Detection]) -> None:
-        self.detections = detections
-        boxes = [(*each.box, index) for index, each in enumerate(detections)]
-        self._boxes = sorted(
-            box for box in boxes if 0 < box[2] - box[0] < np.inf and 0 < box[3] - box[1] < np.inf
-        )
-        self._lefts = [box[0] for box in self._boxes]
-        self._widest = max((box[2] - box[0] for box in self._boxes), default=0.0)
-        self.free = {box[4] for box in self._boxes}
+    def __init__(self, tracks: Tracks, streams: Indices, was_just_seen: Flags, sightings: Sightings) -> None:
+        """`streams` has the stream of each track."""
+        self._tracks, self._streams, self._sightings = tracks, streams, sightings
+        self.tracks = self.sightings = np.empty(0, np.intp)
+        self.is_unseen, self.is_free = np.ones(len(streams), bool), np.ones(len(sightings.streams), bool)
+        if len(streams) and len(sightings.streams):
+            self._match_by_overlap(was_just_seen)
+            self._match_by_distance()
 
-    def overlap_costs(self, tracks: Sequence[Track], least_iou: float) -> Costs:
-        costs = {}
-        for track in tracks:
-            left, top, right, bottom = track.box
-            for x1, y1, x2, y2, index in self._touching(track.box):
-                shared = (min(x2, right) - max(x1, left)) * (min(y2, bottom) - max(y1, top))
-                iou = shared / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared)
-                if self.detections[index].class_id == track.class_id:
-                    if iou >= least_iou:
-                        costs[track, index] = 1 - iou
-                elif iou >= _OVERLAP_ACROSS_CLASSES:
-                    costs[track, index] = 1 - iou + _CLASS_CHANGE_COST
-        return costs
+    def _match_by_overlap(self, was_just_seen: Flags) -> None:
+        tracks, seen, expected = self._tracks, self._sightings, self._tracks.boxes()
+        a, b = touching(expected, self._streams, seen.xyxy, seen.streams)
+        overlaps = ious(expected[a], seen.xyxy.take(b, 0))
+        is_other_class = tracks.class_ids[a] != seen.class_ids[b]
+        costs = 1 - overlaps + _CLASS_CHANGE_COST * is_other_class
+        overlaps[is_other_class & (overlaps < _OVERLAP_ACROSS_CLASSES)] = 0
+        is_confirmed, is_strong = tracks.ids[a] != NO_TRACK, ~seen.is_weak[b]
+        for is_possible in (
+            is_confirmed & is_strong & (overlaps >= _LEAST_IOU),
+            is_confirmed & ~is_strong & was_just_seen[a] & (overlaps >= _LEAST_IOU_WHEN_WEAK),
+            ~is_confirmed & is_strong & (overlaps >= _LEAST_IOU_WHEN_NEW),
+        ):
+            self._match(a, b, costs, is_possible & self.is_unseen[a] & self.is_free[b])
 
-    def distance_costs(self, tracks: Sequence[Track]) -> Costs:
-        return {
-            (track, index): cost
-            for track in tracks
-            for *_, index in self._touching(track.search_area)
-            if self.detections[index].class_id == track.class_id
-            and (cost := track.surprise(self.detections[index].box)) is not None
-        }
+    def _match_by_distance(self) -> None:
+        """After dropped frames, an object may no longer overlap its expected place."""
+        seen = self._sightings
+        unseen, free = self.is_unseen.nonzero()[0], (self.is_free & ~seen.is_weak).nonzero()[0]
+        if len(unseen) and len(free):
+            areas = self._tracks.take(unseen).search_areas()
+            a, b = touching(areas, self._streams[unseen], seen.xyxy[free], seen.streams[free])
+            a, b = unseen[a], free[b]
+            costs = self._tracks.take(a).surprises(seen.xyxy[b])
+            self._match(a, b, costs, (self._tracks.class_ids[a] == seen.class_ids[b]) & (costs < np.inf))
 
-    def _touching(self, area: Box) -> Iterator[tuple[float, float, float, float, int]]:
-        left, top, right, bottom = area
-        start, stop = bisect.bisect(self._lefts, left - self._widest), bisect.bisect_left(self._lefts, right)
-        for box in self._boxes[start:stop]:
-            if box[1] < bottom and top < box[3] and left < box[2] and box[4] in self.free:
-                yield box
+    def _match(self, a: Indices, b: Indices, costs: Floats, is_possible: Flags) -> None:
+        if len(possible := is_possible.nonzero()[0]):
+            a, b = a[possible], b[possible]
+            chosen = best_pairs(a, b, costs[possible], self._streams)
+            a, b = a[chosen], b[chosen]
+            self.is_unseen[a] = self.is_free[b] = False
+            self.tracks, self.sightings = (
+                np.concatenate([self.tracks, a]),
+                np.concatenate([self.sightings, b]),
+            )
 
 
-def best_pairs(costs: Costs) -> list[tuple[Track, int]]:
-    tracks = {track: None for track, _ in costs}
-    indices = {index: None for _, index in costs}
-    if len(tracks) == len(indices) == len(costs):  # no rivals, as in most frames
-        return list(costs)
+def best_pairs(a: Indices, b: Indices, costs: Floats, streams: Indices) -> Flags:
+    """Which of the possible pairs to make, where no `a` or `b` may be in two. `streams` is indexed by `a`.
+
+    A pair that saves more than all its rivals together is in every best choice. That settles nearly all,
+    and only the rest need a solver, stream by stream.
+    """
+    is_chosen, rest, savings = np.zeros(len(a), bool), np.arange(len(a)), _NO_MATCH_COST - costs
+    while True:
+        is_sure = 3 * savings > np.bincount(a, savings)[a] + np.bincount(b, savings)[b]
+        is_chosen[rest[is_sure]] = True
+        is_open = np.bincount(a, is_sure)[a] + np.bincount(b, is_sure)[b] == 0
+        if not is_open.any():
+            return is_chosen
+        if is_open.all():
+            break
+        a, b, savings, rest = a[is_open], b[is_open], savings[is_open], rest[is_open]
+    for stream in set(streams[a].tolist()):
+        own = (streams[a] == stream).nonzero()[0]
+        is_chosen[rest[own]] = _solved(a[own], b[own], costs[rest[own]])
+    return is_chosen
+
+
+def _solved(a: Indices, b: Indices, costs: Floats) -> Flags:
     import lap
 
-    rows, columns = ({key: place for place, key in enumerate(keys)} for keys in (tracks, indices))
-    matrix = np.full((len(rows), len(columns)), 2 * _NO_MATCH_COST)
-    for (track, index), cost in costs.items():
-        matrix[rows[track], columns[index]] = cost
-    chosen, _ = lap.lapjv(matrix, extend_cost=True, cost_limit=_NO_MATCH_COST, return_cost=False)
-    by_column = list(indices)
-    return [(track, by_column[column]) for track, column in zip(tracks, chosen, strict=True) if column >= 0]
+    rows, columns = (np.unique(each).searchsorted(each) for each in (a, b))
+    matrix = np.full((rows.max() + 1, columns.max() + 1), 2 * _NO_MATCH_COST)
+    matrix[rows, columns] = costs
+    partners, _ = lap.lapjv(matrix, extend_cost=True, cost_limit=_NO_MATCH_COST, return_cost=False)
+    is_chosen: Flags = partners[rows] == columns
+    return is_chosen

@@ -31,7 +31,7 @@ class Tracker:
 
 
 def prepare_model(model: "Model", tracker: Tracker) -> "Model":
-    """The same model, whose findings also hold the `weak_detections` that the tracker wants."""
+    """The same model, whose findings also hold the weak boxes that the tracker wants."""
     from headrace.stages.models.heads.boxes import Detector
     from headrace.stages.models.heads.custom import UserHead
 

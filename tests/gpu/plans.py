@@ -1,6 +1,7 @@
 """Plans, which cost no compiling."""
 
-from headrace.stages.execution.compiled import Blueprint, ExecutionSettings
+from headrace.stages.execution.compiled import Blueprint
+from headrace.stages.execution.settings import ExecutionSettings
 
 
 def plan_of(graph, **settings):

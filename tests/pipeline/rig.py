@@ -12,10 +12,12 @@ from trio.testing import MockClock
 from headrace.errors import HeadraceError
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batcher import Batcher
-from headrace.pipeline.fork import Branches
+from headrace.pipeline.chain import Branches
+from headrace.pipeline.item import Item
+from headrace.pipeline.outbox import Delivery
 from headrace.pipeline.readers import Disconnected
 from headrace.pipeline.stage_actor import StageActor
-from headrace.pipeline.stream import Item, Policy
+from headrace.pipeline.stream import Policy
 from headrace.pipeline.supervisor import Supervisor
 
 LIVE = Policy(live=True, max_in_flight=2, max_age=2.0, timeout=10.0, retries=math.inf)
@@ -131,7 +133,7 @@ class Rig:
                 entry = outbox.take()
                 if entry is None:
                     await outbox.changed.wait_until(lambda: len(outbox) or self.error)
-                elif isinstance(entry, Item):
+                elif isinstance(entry, Delivery):
                     self.results.append((entry, trio.current_time()))
                     await trio.sleep(pause)
                 else:
@@ -140,14 +142,14 @@ class Rig:
     def frames(self):
         frames = defaultdict(list)
         for item, _ in self.results:
-            frames[item.stream.name].append(item.index)
+            frames[item.stream.name].append(item.frame)
         return frames
 
     def stream(self, name):
         return self.supervisor.statistics().streams[name]
 
     def states(self, name):
-        return [event.state for event in self.supervisor.events.since(0)[0] if event.stream == name]
+        return [event.state for event in self.supervisor.roster.events.since(0)[0] if event.stream == name]
 
 
 @contextlib.asynccontextmanager

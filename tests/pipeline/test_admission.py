@@ -30,8 +30,8 @@ async def test_at_fivefold_overload_frames_stay_fresh_and_shares_equal(batch):
     async with open_rig(Device(1 / 8), batch=batch) as rig:
         cameras = [rig.add(str(number), Camera(fps=10), LIVE) for number in range(4)]
         await rig.consume(180)
-    early = [taken - item.timestamp for item, taken in rig.results if taken < 60]
-    late = [taken - item.timestamp for item, taken in rig.results if taken > 120]
+    early = [taken - item.time for item, taken in rig.results if taken < 60]
+    late = [taken - item.time for item, taken in rig.results if taken > 120]
     assert np.percentile(late, 99) <= 1.1 * np.percentile(early, 99) < 1.5
     streams = [rig.stream(str(number)) for number in range(4)]
     assert [stream.delivered for stream in streams] == pytest.approx([360] * 4, rel=0.02)
@@ -78,7 +78,7 @@ async def test_a_partial_batch_leaves_within_the_batch_wait():
             rig.add(name, Camera(20, fps=fps), LIVE)
         await rig.consume()
     assert len(rig.results) == 60
-    assert max(taken - item.timestamp for item, taken in rig.results) <= BATCH_WAIT + 1e-9
+    assert max(taken - item.time for item, taken in rig.results) <= BATCH_WAIT + 1e-9
 
 
 @simulated

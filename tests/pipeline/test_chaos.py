@@ -10,7 +10,7 @@ import trio
 
 from headrace.errors import DeviceError, PipelineError, SourceError, UsageError
 from headrace.pipeline import Stage
-from headrace.pipeline.fork import Branches
+from headrace.pipeline.chain import Branches
 from headrace.pipeline.readers import Disconnected
 from tests.pipeline.rig import LIVE, LOSSLESS, Camera, Device, is_rising, open_rig, simulated
 
@@ -111,15 +111,15 @@ async def test_order_and_accounts_hold_and_everything_comes_back(seed):
         if not cancellation.cancelled_caught and rig.error is None:
             assert len(rig.ended) == len(streams)
             assert all(end.in_flight == 0 for end in rig.ended)
-            assert len(rig.supervisor._batcher.free_slots) == shape["slots"]
+            assert len(rig.supervisor._batcher.slots.free) == shape["slots"]
 
-    assert sorted(rig.supervisor._batcher.free_slots) == list(range(shape["slots"]))
+    assert sorted(rig.supervisor._batcher.slots.free) == list(range(shape["slots"]))
     assert not stage.misuses and not any(stage.open.values())
     for camera, stream in streams.items():
         account = stream.statistics()
         places = [place for place, (item, _) in enumerate(rig.results) if item.value[0] is camera]
         assert not camera.lent
-        assert is_rising([rig.results[place][0].index for place in places])
+        assert is_rising([rig.results[place][0].frame for place in places])
         assert all(place < removals.get(stream, len(rig.results)) for place in places)
         assert account.delivered == len(places)
         assert (

@@ -3,6 +3,7 @@
 import inspect
 import re
 
+import attrs
 import click
 
 import headrace
@@ -16,7 +17,7 @@ _NEVER_CALLED = {  # users are given one, or derive from it
     *("StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"),
 }
 _INTERNAL = {
-    "Graph": {"consumers", "producers"},
+    "Graph": {"consumers", "initial_states", "producers"},
     "Metrics": {"collect"},
     "Model": {"feed", "head"},
     "Source": {"is_endless", "is_live", "kind", "label", "location", "may_be_a_camera", "stem"},
@@ -51,8 +52,9 @@ def python_lines():
         )
         if name[0].islower():
             continue
-        members = [each for each in dir(value) if each[0] != "_" and each not in _INTERNAL.get(name, ())]
-        methods = [each for each in members if inspect.isroutine(getattr(value, each))]
+        known = sorted({*dir(value), *(attrs.fields_dict(value) if attrs.has(value) else ())})
+        members = [each for each in known if each[0] != "_" and each not in _INTERNAL.get(name, ())]
+        methods = [each for each in members if callable(getattr(value, each, None))]
         if fields := [each for each in members if each not in methods]:
             yield "    " + " ".join(f".{each}" for each in fields)
         yield from ("    " + call_of(f".{each}", getattr(value, each)) for each in methods)

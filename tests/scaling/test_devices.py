@@ -90,6 +90,9 @@ def test_a_slower_model_is_measured_as_slower():
             self.model, self.execution, self.graph = self, self, self
             self.inputs, self.batch, self.finish = [], 4, lambda work: time.sleep(seconds)
 
+        def initial_states(self, rows):
+            return {}
+
         def preprocess(self, work, rows):
             assert len(rows) == work.frames == 4
 

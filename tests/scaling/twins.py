@@ -4,7 +4,7 @@ from collections import Counter
 
 from headrace.gpu.driver import devices
 from headrace.scaling import capacity
-from headrace.stages.execution.compiled import DevicePart
+from headrace.stages.execution.opencl import DeviceExecutor
 
 
 class Broken:
@@ -14,17 +14,17 @@ class Broken:
 class Devices:
     def __init__(self, patch, found):
         self.found, self.frames, self.lives = found, Counter(), {}
-        submit = DevicePart.submit
+        submit = DeviceExecutor.submit
 
-        def counted(part, work):
-            submit(part, work)
-            (index,) = (each.index for each in found if each.context == part.queue.context)
+        def counted(part, work, **options):
+            submit(part, work, **options)
+            (index,) = (each.index for each in found if each.context == part.subgraph.queue.context)
             self.frames[index] += work.frames
             if self.frames[index] > self.lives.get(index, float("inf")):
                 work.event.wait()
                 work.event = Broken()
 
-        patch.setattr(DevicePart, "submit", counted)
+        patch.setattr(DeviceExecutor, "submit", counted)
 
     def fail(self, index, after):
         """Its work ends with an error once it has had so many more frames."""

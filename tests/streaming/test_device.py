@@ -14,7 +14,7 @@ from onnx import helper
 
 import headrace
 from headrace import Source
-from headrace.stages.execution.compiled import DevicePart
+from headrace.stages.execution.opencl import DeviceExecutor
 from headrace.stages.execution.trace import Trace
 from tests.stages.models.networks import onnx_model
 from tests.stages.sources.clips import Run, numbered
@@ -37,16 +37,16 @@ class Gate:
 
     def __init__(self, monkeypatch):
         self.event, self.parts_enqueued = None, []
-        submit = DevicePart.submit
+        submit = DeviceExecutor.submit
 
         def gated(part, work):
             if self.event is None:
-                self.event = cl.UserEvent(part.queue.context)
-                work.event = cl.enqueue_marker(part.queue, [self.event, work.event])
+                self.event = cl.UserEvent(part.subgraph.queue.context)
+                work.event = cl.enqueue_marker(part.subgraph.queue, [self.event, work.event])
             submit(part, work)
             self.parts_enqueued.append(part.name)
 
-        monkeypatch.setattr(DevicePart, "submit", gated)
+        monkeypatch.setattr(DeviceExecutor, "submit", gated)
 
     def open(self):
         self.event.set_status(cl.command_execution_status.COMPLETE)
@@ -81,14 +81,14 @@ def test_work_that_fails_or_never_ends_is_one_error_that_names_its_stage(status,
     class Faulty:
         command_execution_status = status
 
-    submit = DevicePart.submit
+    submit = DeviceExecutor.submit
 
     def faulty(part, work):
         submit(part, work)
         work.event.wait()
         work.event = Faulty()
 
-    monkeypatch.setattr(DevicePart, "submit", faulty)
+    monkeypatch.setattr(DeviceExecutor, "submit", faulty)
     model, source = three_pools(), Source(clips["a"], loop=True)
     with (
         pytest.raises(headrace.DeviceError) as caught,

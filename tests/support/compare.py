@@ -5,7 +5,9 @@ import numpy as np
 from headrace.gpu.compiler.target import families
 from headrace.gpu.driver.devices import select_device
 from headrace.graph.reference import Interpreter
-from headrace.stages.execution.compiled import Execution, ExecutionSettings, Work
+from headrace.stages.execution.compiled import Execution
+from headrace.stages.execution.settings import ExecutionSettings
+from headrace.stages.execution.work import Work
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 

@@ -7,9 +7,10 @@ from headrace.graph.graph import Graph
 from headrace.graph.ops.products import MatMul
 from headrace.graph.tensor import TensorType
 from headrace.graph.writer import GraphWriter
-from headrace.stages.execution.compiled import Execution, ExecutionSettings
+from headrace.stages.execution.compiled import Execution
 from headrace.stages.execution.layer_times import LayerTime, time_layers
 from headrace.stages.execution.measuring import Stopwatch
+from headrace.stages.execution.settings import ExecutionSettings
 
 _BEYOND_ANY_CACHE = 2**25  # floats
 

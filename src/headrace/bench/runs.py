@@ -60,7 +60,7 @@ def run_model(stopwatch: Stopwatch, seconds: float) -> Run:
     return Run(
         streams=0,
         batch=execution.batch,
-        stages=len(execution.parts),
+        stages=len(execution.executors),
         frames_per_second=rate.frames_per_second,
         **_percentiles(rate.latencies),
         cpu_cores=cores,

@@ -16,9 +16,10 @@ from headrace.cli import bench_tables, options
 from headrace.cli.reading import input_shape_option, read_graph
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
-from headrace.stages.execution.compiled import Execution, ExecutionSettings, default_batch
+from headrace.stages.execution.compiled import Execution, default_batch
 from headrace.stages.execution.layer_times import time_layers
 from headrace.stages.execution.measuring import Stopwatch
+from headrace.stages.execution.settings import ExecutionSettings
 
 _FILE = click.Path(path_type=Path, readable=False)
 _POSITIVE = click.FloatRange(0, 86400, min_open=True)

@@ -13,7 +13,8 @@ from headrace.cli.reading import input_shape_option, read_graph
 from headrace.errors import UsageError
 from headrace.graph.importers import inner_tensors
 from headrace.loading import fetched
-from headrace.stages.execution.compiled import Blueprint, ExecutionSettings
+from headrace.stages.execution.compiled import Blueprint
+from headrace.stages.execution.settings import ExecutionSettings
 
 _DOT_SUFFIXES = (".dot", ".gv")
 

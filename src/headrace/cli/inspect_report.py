@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from headrace.graph.graph import Graph
 from headrace.graph.partition import Placement, Subgraph
 from headrace.graph.tensor import Tensor
-from headrace.stages.execution.compiled import OPENCL, Blueprint
+from headrace.stages.execution.compiled import Blueprint
+from headrace.stages.execution.settings import OPENCL
 
 if TYPE_CHECKING:
     from headrace.gpu.plan import DevicePlan

@@ -115,7 +115,7 @@ def _pipeline_maker(cluster: Settings, watching: Settings) -> Callable[..., "Blo
         raise UsageError(
             "The preview needs the frames, and with --ray they stay on the workers. Leave it out."
         )
-    from headrace.scaling.cluster import BlockingCluster
+    from headrace.opening import BlockingCluster
 
     return functools.partial(BlockingCluster, address=cluster["ray"], workers=cluster.get("workers"))
 

@@ -12,7 +12,8 @@ from rich.progress import Progress
 from headrace.cli import options
 from headrace.cli.reading import input_shape_option, read_graph
 from headrace.gpu.compiler.tuning_file import add_choices
-from headrace.stages.execution.compiled import ExecutionSettings, default_batch
+from headrace.stages.execution.compiled import default_batch
+from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.execution.tuning import Tuner
 
 

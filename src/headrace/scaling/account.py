@@ -3,17 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 
+from headrace.pipeline.outbox import Delivery
 from headrace.pipeline.statistics import DropReason, StreamStatistics
-from headrace.pipeline.stream import Item, Policy, Stream
+from headrace.pipeline.stream import Policy, Stream
 from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Add
-from headrace.scaling.resuming import Bookmark
 from headrace.scaling.tracks import TrackIds
 from headrace.stages.results.result import Result
+from headrace.stages.sources.cursor import START, Bookmark
 from headrace.stages.sources.source import Source
 
 _COUNTERS = ("skipped", "failed", "damaged", "reconnects")
@@ -28,11 +28,10 @@ class Account(Stream):
         relay: Relay | None,
         on_state: Callable[[Stream], None],
     ) -> None:
-        super().__init__(name, source.label, policy, lambda _: None, on_state)
+        super().__init__(name, source.label, policy, on_state)
         self._source, self.relay = source, relay
         self._reading = relay or source.location  # now, in case the program changes its folder
-        self._bookmark: Bookmark | None = None
-        self._marked_at = 0.0
+        self._bookmark, self._marked_at = START, time.monotonic()
         self._tracks = TrackIds()
         self._begin_stay()
 
@@ -41,18 +40,15 @@ class Account(Stream):
         self._dropped_in_stay = Counter[DropReason]()
 
     def order(self) -> Add:
-        bookmark = self._bookmark and self._bookmark._replace(age=time.monotonic() - self._marked_at)
+        bookmark = self._bookmark._replace(age=time.monotonic() - self._marked_at)
         return Add(self.name, self._source, self._reading, bookmark)
 
-    def accept(self, result: Any, latency: float) -> Item:
+    def accept(self, frame: int, time: float, latency: float, result: object) -> Delivery:
         self.admitted += 1
         self.received = max(self.received, self._settled())
         if isinstance(result, Result):
             result = self._tracks.renumbered(result)
-        return Item(self, None, 0, 0.0, None, "", self, 0, latency=latency, value=result)
-
-    def take_back(self, leases: list[int]) -> None:
-        """A result holds no frame."""
+        return Delivery(self, frame, time, latency, result)
 
     def mark(self, bookmark: Bookmark) -> None:
         self._bookmark, self._marked_at = bookmark, time.monotonic()
@@ -63,7 +59,7 @@ class Account(Stream):
         for counter in _COUNTERS:
             setattr(self, counter, getattr(self._before, counter) + getattr(stay, counter))
         for reason, count in stay.dropped_by_reason.items():
-            self.count_dropped(reason, count - self._dropped_in_stay[reason])
+            self.dropped[reason] += count - self._dropped_in_stay[reason]
             self._dropped_in_stay[reason] = count
         self.total, self.decoder = stay.total or self.total, stay.decoder or self.decoder
         self.trouble = stay.error or self.trouble
@@ -73,9 +69,9 @@ class Account(Stream):
         if self.policy.live or self._source.is_endless:
             self.write_off()
         else:  # whatever follows the last result will be read again, and counted then
-            self._dropped -= self._dropped_in_stay
+            self.dropped -= self._dropped_in_stay
             if self.relay is None:
-                passed_over = (self._bookmark.frame if self._bookmark else 0) - self.admitted
+                passed_over = self._bookmark.position.frame - self.admitted
                 self.failed = min(self.failed, passed_over)
                 self.skipped = passed_over - self.failed
             self.received = self._settled()
@@ -87,11 +83,11 @@ class Account(Stream):
 
     def write_off(self) -> None:
         """Count the frames that are still in a replica as dropped."""
-        self.count_dropped("ended", self.received - self._settled())
+        self.dropped["ended"] += self.received - self._settled()
 
     def _settled(self) -> int:
         """Frames that are no longer in any replica."""
-        dropped = sum(self._dropped.values()) - self.lost_after_admission
+        dropped = sum(self.dropped.values()) - self.lost_after_admission
         return self.admitted + self.skipped + self.failed + dropped
 
     def statistics(self) -> StreamStatistics:

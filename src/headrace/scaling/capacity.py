@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from headrace.stages.execution.compiled import Work
+from headrace.stages.execution.watch import driver_errors
+from headrace.stages.execution.work import Work
 from headrace.stages.models.inference import Inference
 from headrace.stages.pictures.picture import Picture
-from headrace.stages.steps.runs import driver_errors
 
 _SECONDS = 0.1  # for each model, or one batch if that takes longer
 
@@ -20,13 +20,13 @@ def frames_per_second(inferences: Iterable[Inference]) -> float:
 
 
 def _seconds_a_frame(inference: Inference) -> float:
-    graph, rows = inference.model.graph, inference.execution.batch
+    rows = inference.execution.batch
     picture = Picture.from_rgb(np.zeros((2, 2, 3), np.uint8))
-    states = [tensor for tensor in graph.inputs if tensor.name in graph.states]
+    states = inference.execution.graph.initial_states(rows)
     times: list[float] = []
     while sum(times) < _SECONDS:
         started = time.perf_counter()
-        work = Work(0, rows, {each.name: np.zeros((rows, *each.shape), each.dtype) for each in states})
+        work = Work(0, rows, dict(states))
         inference.preprocess(work, [(picture, None)] * rows)
         inference.execution.finish(work)
         times.append(time.perf_counter() - started)

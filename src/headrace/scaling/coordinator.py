@@ -1,24 +1,34 @@
 """Places streams on replicas, gathers their results, and moves the streams of one that is lost."""
 
+import contextlib
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from headrace.errors import DeviceError, PipelineError, UsageError
 from headrace.log import get_logger
-from headrace.pipeline.loops import Signal
+from headrace.pipeline.loops import Loop, Signal
 from headrace.pipeline.outbox import Outbox
 from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
-from headrace.pipeline.stream import ENDED, Policy
+from headrace.pipeline.stream import ENDED
 from headrace.pipeline.supervisor import MAX_OPEN_STREAMS, MAX_STREAMS
 from headrace.scaling.account import Account
 from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Capacity, End, Order, Remove, Replica, Report, WorkerLost
 from headrace.scaling.shard import REPORT_SECONDS
+from headrace.stages.sources.arrays import ArrayReader
 from headrace.stages.sources.source import Source
+from headrace.stages.sources.worker.messages import Allowance
+from headrace.streaming.local import shares
+from headrace.streaming.plan import Plan
+
+if TYPE_CHECKING:
+    from headrace.gpu.driver.devices import Device
 
 log = get_logger(__name__)
 
@@ -52,19 +62,16 @@ class Seat:
 
 
 class Coordinator:
-    """Stands where a single pipeline has its Supervisor, and keeps the same promises to other threads."""
+    """The runner of a pipeline whose streams are shared among replicas."""
 
-    def __init__(self, replicas: Sequence[Replica], max_open: int, *, logs_failures: bool) -> None:
+    def __init__(self, replicas: Sequence[Replica], plan: Plan, host: Loop, max_open: int) -> None:
         self._seats = [Seat(replica) for replica in replicas]
-        self._max_open = max_open
-        self.roster = Roster[Account](logging.WARNING if logs_failures else logging.INFO)
-        self.outbox, self.events = Outbox(_UNREAD_RESULTS, lambda: None), self.roster.events
-        self.measured: dict[Replica, Capacity] = {}
+        self._plan, self._host = plan, host
+        self.roster = Roster[Account](max_open, logging.WARNING if plan.logs_failures else logging.INFO)
+        self.outbox = Outbox(_UNREAD_RESULTS, lambda: None)
+        self._measured: dict[Replica, Capacity] = {}
         self._untried, self._hopeful, self._tried = set(self._seats), set(self._seats), Signal()
-        self._queued: dict[Account, None] = {}
-        self._open: dict[Account, trio.CancelScope] = {}
         self._homeless: dict[Account, None] = {}
-        self._taking_turns = 0
         self._nursery: trio.Nursery | None = None
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -77,39 +84,48 @@ class Coordinator:
                 task_status.started()
         finally:
             self._nursery = None
-            for account in (*self._open, *self._queued):
+            for account in self.roster.unfinished:
                 account.write_off()
                 account.enter("stopped")
 
     @property
-    def open_streams(self) -> int:
-        return len(self._open)
+    def device(self) -> "Device | None":
+        return self._fastest.device
 
-    def add(self, name: str, source: Source, policy: Policy, relay: Relay | None) -> None:
+    @property
+    def batch(self) -> int:
+        return self._measured[self._fastest].batch
+
+    @property
+    def _fastest(self) -> Replica:
+        measured = self._measured.copy()
+        return max(measured, key=measured.__getitem__)
+
+    def add(self, name: str, source: Source) -> None:
         if self._nursery is None:
             raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
-        self.roster.check_free(name)
+        roster, policy = self.roster, self._plan.policy(source)
+        roster.check_free(name)
         room = MAX_OPEN_STREAMS * len(self._hopeful)
-        is_full = not policy.takes_turns and len(self._open) - self._taking_turns >= room
-        if is_full or len(self._open) + len(self._queued) >= MAX_STREAMS:
+        is_full = not policy.takes_turns and roster.always_open >= room
+        if is_full or len(roster.open) + len(roster.queued) >= MAX_STREAMS:
             raise UsageError(
                 f"Too many streams: these devices or workers take {room} open at once, and {MAX_STREAMS} "
                 "with the files that wait their turn. Use more of them."
             )
-        account = Account(name, source, policy, relay, self.roster.publish)
-        self.roster.enrol(account)
+        relay = None
+        if source.kind == "iterable":
+            relay = Relay(name, source.label, ArrayReader(source, self._host, self._shares))
+        account = Account(name, source, policy, relay, roster.publish)
         self.outbox.expect_stream()
-        if policy.takes_turns and self._taking_turns >= self._max_open:
-            self._queued[account] = None
-        else:
-            self._start(account)
+        roster.enrol(account, functools.partial(self._start, account))
 
     def remove(self, name: str) -> None:
         account = self.roster.find(name)
         account.is_removed = True
         account.enter("removed")
         self.outbox.discard(account)
-        if account in self._queued or account in self._homeless:
+        if account in self.roster.queued or account in self._homeless:
             self._conclude(account)
         for seat in self._seats:
             if seat.streams.get(name) is account:
@@ -131,12 +147,15 @@ class Coordinator:
             recent_latencies=self.outbox.recent_latencies(),
         )
 
+    def _shares(self, source: Source) -> tuple[Allowance, int]:
+        capacity = self._measured[self._fastest]
+        return shares(source, self.roster.open_streams, capacity.slots, capacity.batch)
+
     def _start(self, account: Account) -> None:
         assert self._nursery is not None
-        self._open[account], self._homeless[account] = trio.CancelScope(), None
-        self._taking_turns += account.policy.takes_turns
+        self._homeless[account] = None
         if account.relay is not None:
-            self._nursery.start_soon(_pull, account.relay, self._open[account])
+            self._nursery.start_soon(_pull, account.relay, self.roster.open[account])
         self._place()
 
     def _place(self) -> None:
@@ -151,15 +170,8 @@ class Coordinator:
     def _conclude(self, account: Account) -> None:
         account.write_off()
         account.enter("failed" if account.failure else "finished")
-        self._queued.pop(account, None)
         self._homeless.pop(account, None)
-        if (pulling := self._open.pop(account, None)) is not None:
-            pulling.cancel()
-            self._taking_turns -= account.policy.takes_turns
         self.outbox.put([account])
-        if self._queued and self._taking_turns < self._max_open:
-            del self._queued[following := next(iter(self._queued))]
-            self._start(following)
         self.roster.retire(account)
 
     async def _mind(self, seat: Seat) -> None:
@@ -190,7 +202,7 @@ class Coordinator:
         log.info(
             "capacity", of=seat.replica.name, frames_per_second=round(seat.capacity.frames_per_second, 1)
         )
-        self.measured[seat.replica] = seat.capacity
+        self._measured[seat.replica] = seat.capacity
         self._note_try(seat)
         self._place()
         async with trio.open_nursery() as nursery:
@@ -226,19 +238,19 @@ class Coordinator:
             if event.stream in streams and event.state not in ENDED:
                 streams[event.stream].trouble = event.error or streams[event.stream].trouble
                 streams[event.stream].enter(event.state)
-        items = []
-        for name, latency, result in report.results:
-            item = streams[name].accept(result, latency)
-            if item.stream.is_removed:
-                item.stream.count_lost(item)
+        deliveries = []
+        for name, frame, time, latency, result in report.results:
+            delivery = streams[name].accept(frame, time, latency, result)
+            if delivery.stream.is_removed:
+                delivery.stream.count_lost()
             else:
-                items.append(item)
+                deliveries.append(delivery)
         for name, bookmark in report.bookmarks.items():
             streams[name].mark(bookmark)
         for progress in report.progress:
             streams[progress.name].update(progress)
-        if items:
-            self.outbox.put(items)
+        if deliveries:
+            self.outbox.put(deliveries)
         for end in report.ends:
             self._end(streams.pop(end.statistics.name), end)
 
@@ -261,6 +273,17 @@ class Coordinator:
                 self._homeless[account] = None
         self._note_try(seat)
         self._place()
+
+
+@contextlib.asynccontextmanager
+async def coordinating(
+    replicas: Sequence[Replica], plan: Plan, host: Loop, max_open: int
+) -> AsyncIterator[Coordinator]:
+    """`max_open` counts the files on all replicas together."""
+    coordinator = Coordinator(replicas, plan, host, max_open)
+    async with trio.open_nursery() as nursery:
+        await nursery.start(coordinator.run)
+        yield coordinator
 
 
 async def _pull(relay: Relay, scope: trio.CancelScope) -> None:

@@ -9,27 +9,32 @@ import attrs
 
 from headrace.errors import UsageError
 from headrace.pipeline.loops import Lane, Loop
-from headrace.scaling.core import Fleet
+from headrace.scaling.coordinator import Coordinator, coordinating
 from headrace.scaling.replica import Capacity, Order, Replica, Report
 from headrace.scaling.shard import Shard
 from headrace.scaling.sharing import shared
-from headrace.streaming.core import Plan
+from headrace.streaming.plan import Plan
 
 if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
 
 
 @contextlib.asynccontextmanager
-async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Fleet]:
+async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Coordinator]:
+    if plan.trace is not None:
+        wanted = plan.execution["device"]
+        raise UsageError(f"A trace follows one device, and device is {wanted!r}. Trace each by itself.")
     with contextlib.closing(Lane("compile")) as lane:  # a driver is slow to load
         devices = await lane.run(functools.partial(_devices_for, plan))
     plan = attrs.evolve(plan, steps=shared(plan.steps))
-    yield Fleet([_OnDevice(plan, host, device) for device in devices], plan.max_open)
+    replicas = [_OnDevice(plan, host, device) for device in devices]
+    async with coordinating(replicas, plan, host, plan.max_open) as coordinator:
+        yield coordinator
 
 
 def _devices_for(plan: Plan) -> list["Device"]:
     from headrace.gpu.driver.devices import select_devices
-    from headrace.stages.execution.compiled import OPENCL, ExecutionSettings
+    from headrace.stages.execution.settings import OPENCL, ExecutionSettings
 
     wanted = plan.execution["device"]
     if OPENCL not in ExecutionSettings(**plan.execution).backends:

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
 from headrace.errors import PipelineError
 from headrace.pipeline.readers import Reader
 from headrace.pipeline.statistics import Statistics, StreamEvent, StreamStatistics
-from headrace.scaling.resuming import Bookmark
+from headrace.stages.sources.capture import Capture
+from headrace.stages.sources.cursor import Bookmark
 from headrace.stages.sources.source import Source
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ class Capacity(NamedTuple):
 class Add(NamedTuple):
     name: str
     source: Source
-    reading: str | Reader  # the location to decode, or the reader of an iterable
-    bookmark: Bookmark | None
+    reading: str | Reader[Capture]  # the location to decode, or the reader of an iterable
+    bookmark: Bookmark
 
 
 class Remove(NamedTuple):
@@ -49,7 +50,7 @@ class End(NamedTuple):
 class Report:
     """What has happened since the last one. A stream's end follows all its results."""
 
-    results: list[tuple[str, float, Any]] = attrs.field(factory=list)  # stream, latency and result
+    results: list[tuple[str, int, float, float, object]] = attrs.field(factory=list)  # as a Delivery, by name
     bookmarks: dict[str, Bookmark] = attrs.field(factory=dict)  # after each stream's last result here
     events: Sequence[StreamEvent] = ()
     progress: list[StreamStatistics] = attrs.field(factory=list)

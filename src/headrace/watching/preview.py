@@ -18,8 +18,8 @@ from urllib.parse import quote, unquote
 
 import attrs
 
-from headrace.stages.pictures.drawing import jpeg
 from headrace.stages.pictures.picture import Picture
+from headrace.stages.results.drawing import jpeg
 from headrace.stages.results.result import Result
 from headrace.watching.server import LOOPBACK, AnyPipeline, Reply, Server, checked, statistics_of
 
@@ -63,11 +63,11 @@ class Preview:
             "the preview", *self._address, {**routes, "/state": self._state, "/picture": self._picture}
         )
         self.url = f"{self._server.url}/"
-        self._pipeline._taps.append(self._notice)
+        self._pipeline.observers.append(self._notice)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._pipeline._taps.remove(self._notice)
+        self._pipeline.observers.remove(self._notice)
         self._server.close()
         self._snapshots = {}
 

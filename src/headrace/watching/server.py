@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from headrace.errors import UsageError
+from headrace.opening import BlockingPipeline, Pipeline
 from headrace.pipeline import Statistics
 from headrace.stages.results.values import is_number
-from headrace.streaming import BlockingPipeline, Pipeline
 
 AnyPipeline = Pipeline | BlockingPipeline
 LOOPBACK = "127.0.0.1"

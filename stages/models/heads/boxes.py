@@ -1,11 +1,12 @@
 """What all detectors share: boxes are chosen and suppressed on the device, and mapped on the host."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol, Self
 
 import attrs
 import numpy as np
 
+from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.layers.rearrange import sliced
 from headrace.graph.ops.candidates import BestClass
@@ -19,19 +20,36 @@ from headrace.stages.models.heads.head import (
     selected_rows,
     with_threshold,
 )
+from headrace.stages.pictures.overlap import Floats, Indices, ranks, survivors
 from headrace.stages.pictures.transform import Transform
-from headrace.stages.results.result import Detection, Findings
-from headrace.stages.results.values import Box
+from headrace.stages.results.boxes import Boxes, Details
+from headrace.stages.results.findings import BLANK, Answer, Findings
 
 PIXEL_DECIMALS = 2
-_PIXEL_STEPS = 10**PIXEL_DECIMALS
 _DEFAULT_MAX_DETECTIONS = 300
 _CANDIDATES_PER_DETECTION = 10  # about as many cells as see one object
 _LEAST_CAPACITY = 1024
-_ROW_LENGTH = 6
+ROW_LENGTH = 6  # score, class id, and x1, y1, x2, y2 in input pixels
 
-Row = Sequence[float]  # score, class id, x1, y1, x2, y2 in input pixels
-Details = Callable[[int, Box], Mapping[str, Any]]  # from a row's index and frame box, more Detection fields
+
+class Placed(NamedTuple):
+    """Boxes in their frames, and for each the way there from the model's input."""
+
+    indices: Indices  # among the candidates
+    owners: Indices
+    xyxy: Floats
+    scale: Floats  # along x and y
+    offset: Floats
+    region: Floats
+
+    def take(self, chosen: Array) -> "Placed":
+        return Placed._make(column[chosen] for column in self)
+
+    def points(self, points: Array) -> Floats:
+        """[N, K, 2] in input pixels, or [N, K, 3] with a confidence, in frame pixels."""
+        mapped = points.astype(np.float64).round(SCORE_DECIMALS)
+        mapped[..., :2] = (points[..., :2] * self.scale[:, None] + self.offset[:, None]).round(PIXEL_DECIMALS)
+        return mapped
 
 
 @attrs.frozen
@@ -61,63 +79,67 @@ class BoxFilter:
     def lowest_score(self) -> float:
         return min(self.score, self.weak_score)
 
-    def findings(self, rows: Sequence[Row], transform: Transform, details: Details | None) -> Findings:
-        """From candidates of at least `lowest_score`, best first."""
-        (scale_x, scale_y), (offset_x, offset_y) = transform.scale, transform.offset
-        left, top, right, bottom = transform.region
-        kept_classes = self.classes.kept
-        threshold = min(self.score, float(np.float32(self.score)))  # scores may have been float32
-        strong: list[Detection] = []
-        weak: list[Detection] = []
-        for index in range(len(rows)) if self.iou is None else _survivors(rows, self.iou):
-            score, class_id, x1, y1, x2, y2 = rows[index]
-            x1, y1 = max(x1 * scale_x + offset_x, left), max(y1 * scale_y + offset_y, top)
-            x2, y2 = min(x2 * scale_x + offset_x, right), min(y2 * scale_y + offset_y, bottom)
-            # A box with NaN, or one that lies in the padding, has no area.
-            if x1 < x2 and y1 < y2 and (kept_classes is None or class_id in kept_classes):
-                is_strong = score >= threshold
-                fields = details(index, (x1, y1, x2, y2)) if details and is_strong else {}
-                # Rounding to decimals would go through text, at several times the cost.
-                box = [round(value * _PIXEL_STEPS) / _PIXEL_STEPS for value in (x1, y1, x2, y2)]
-                label = self.classes.label(int(class_id))
-                found = Detection(label, int(class_id), round(score, SCORE_DECIMALS), box, **fields)
-                (strong if is_strong else weak).append(found)
-                if len(strong) + len(weak) == self.max_detections:
-                    break
-        return Findings(detections=tuple(strong), weak_detections=tuple(weak))
+    def findings(
+        self,
+        rows: Floats,
+        owners: Indices,
+        transforms: Sequence[Transform],
+        details: Callable[[Placed], Sequence[Details | None]] | None = None,
+    ) -> Findings:
+        """From a batch's candidates of at least `lowest_score`, by frame and best first.
 
+        `details` gives further fields for the boxes that are reported.
+        """
+        answers: list[Answer | Exception] = [BLANK] * len(transforms)
+        if not len(rows):
+            return Findings(answers)
+        placed = self._chosen(rows, owners, transforms)
+        scores, class_ids = rows[:, 0][placed.indices], rows[:, 1][placed.indices].astype(np.intp)
+        is_weak = scores < min(self.score, float(np.float32(self.score)))  # scores may have been float32
+        labels = {}
+        for class_id in set(class_ids.tolist()):
+            try:
+                labels[class_id] = self.classes.label(class_id)
+            except UsageError as error:
+                labels[class_id] = ""
+                for owner in placed.owners[class_ids == class_id].tolist():
+                    answers[owner] = error
+        further = None
+        if details is not None:
+            reported = iter(details(placed.take(~is_weak)))
+            further = [None if weak else next(reported) for weak in is_weak.tolist()]
+        xyxy = placed.xyxy.round(PIXEL_DECIMALS) + 0.0  # JSON would show the sign of a zero
+        boxes = Boxes(placed.owners, xyxy, scores.round(SCORE_DECIMALS), class_ids, labels, is_weak, further)
+        return Findings(answers, boxes)
 
-def keypoints_in_frame(keypoints: Array, transform: Transform) -> Array:
-    """Points (..., 2), or (..., 3) with a confidence, from the input's pixels to the frame's."""
-    mapped = keypoints.astype(np.float64).round(SCORE_DECIMALS)
-    mapped[..., :2] = transform.to_frame(keypoints[..., :2]).round(PIXEL_DECIMALS)
-    return mapped
-
-
-def _survivors(rows: Sequence[Row], iou: float) -> Iterator[int]:
-    """Greedy suppression within each class. For a frame's few dozen boxes, Python beats calls into NumPy."""
-    winners: dict[float, list[tuple[float, float, float, float, float]]] = {}
-    for index, (_, class_id, x1, y1, x2, y2) in enumerate(rows):
-        area = (x2 - x1) * (y2 - y1)
-        rivals = winners.setdefault(class_id, [])
-        for left, top, right, bottom, rival_area in rivals:
-            if left < x2 and x1 < right and top < y2 and y1 < bottom:
-                width = (x2 if x2 < right else right) - (x1 if x1 > left else left)
-                shared = width * ((y2 if y2 < bottom else bottom) - (y1 if y1 > top else top))
-                if shared > iou * (area + rival_area - shared):
-                    break
+    def _chosen(self, rows: Floats, owners: Indices, transforms: Sequence[Transform]) -> Placed:
+        ways = np.array([(*each.scale * 2, *each.offset * 2, *each.region) for each in transforms]).take(
+            owners, 0
+        )
+        scale, offset, region = ways[:, :4], ways[:, 4:8], ways[:, 8:]
+        xyxy = rows[:, 2:ROW_LENGTH] * scale + offset
+        xyxy[:, :2] = np.maximum(xyxy[:, :2], region[:, :2])
+        xyxy[:, 2:] = np.minimum(xyxy[:, 2:], region[:, 2:])
+        # A box with NaN, or one that lies in the padding, has no area.
+        is_wanted = (xyxy[:, 0] < xyxy[:, 2]) & (xyxy[:, 1] < xyxy[:, 3])
+        if self.classes.kept is not None:
+            is_wanted &= np.isin(rows[:, 1], list(self.classes.kept))
+        if self.iou is None:
+            chosen = np.flatnonzero(is_wanted)
         else:
-            if x1 < x2 and y1 < y2:
-                rivals.append((x1, y1, x2, y2, area))
-                yield index
+            boxes, classes = rows[:, 2:ROW_LENGTH], rows[:, 1]
+            chosen = survivors(boxes, owners, classes, self.iou, is_wanted, self.max_detections)
+        placed = Placed(np.arange(len(rows)), owners, xyxy, scale[:, :2], offset[:, :2], region)
+        chosen = chosen[ranks(owners[chosen]) < self.max_detections]
+        return placed if len(chosen) == len(rows) else placed.take(chosen)
 
 
 class Extra(Protocol):
-    """Reads the columns that follow a candidate's Row."""
+    """Reads the columns that follow a candidate's first `ROW_LENGTH`."""
 
     def details(
-        self, columns: Array, box: Box, outputs: Mapping[str, Array], transform: Transform
-    ) -> Mapping[str, Any]: ...
+        self, columns: Floats, placed: Placed, outputs: Mapping[str, Array], transforms: Sequence[Transform]
+    ) -> Sequence[Details]: ...
 
 
 @attrs.frozen
@@ -126,14 +148,15 @@ class Detector:
     filter: BoxFilter
     extra: Extra | None = None
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        rows, extra = selected_rows(outputs), self.extra
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        (rows, owners), extra = selected_rows(outputs), self.extra
         if extra is None:
-            return self.filter.findings(rows.tolist(), transform, None)
+            return self.filter.findings(rows, owners, transforms)
         return self.filter.findings(
-            rows[:, :_ROW_LENGTH].tolist(),
-            transform,
-            lambda index, box: extra.details(rows[index, _ROW_LENGTH:], box, outputs, transform),
+            rows,
+            owners,
+            transforms,
+            lambda placed: extra.details(rows[placed.indices, ROW_LENGTH:], placed, outputs, transforms),
         )
 
     def with_weak_detections(self, score: float) -> Self:
@@ -176,6 +199,6 @@ class DetectorWriter(HeadWriter):
         extra: Extra | None = None,
         **others: Tensor,
     ) -> Detector:
-        """`tables`, side by side, have the columns of a Row and then those of `extra`."""
+        """`tables`, side by side, have the first `ROW_LENGTH` columns and then those of `extra`."""
         graph = self.select_rows(network, tables, filter.score, filter.capacity, filter.iou, **others)
         return Detector(graph, attrs.evolve(filter, iou=None), extra)

@@ -1,6 +1,7 @@
 """The head of a classifier: its best few classes, chosen on the device."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -19,7 +20,8 @@ from headrace.stages.models.heads.head import (
     selected_rows,
 )
 from headrace.stages.pictures.transform import Transform
-from headrace.stages.results.result import Classification, Findings
+from headrace.stages.results.detection import Classification
+from headrace.stages.results.findings import Answer, Findings
 
 _DEFAULT_COUNT = 5
 
@@ -29,13 +31,12 @@ class Classifier:
     graph: Graph
     classes: Classes
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        label = self.classes.label
-        best = [
-            Classification(label(int(class_id)), int(class_id), round(score, SCORE_DECIMALS))
-            for score, class_id in selected_rows(outputs).tolist()
-        ]
-        return Findings(classifications=tuple(best))
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        rows, owners = selected_rows(outputs)
+        class_ids, scores = rows[:, 1].astype(int).tolist(), rows[:, 0].round(SCORE_DECIMALS).tolist()
+        best = tuple(map(Classification, map(self.classes.label, class_ids), class_ids, scores))
+        bounds = owners.searchsorted(np.arange(len(transforms) + 1)).tolist()
+        return Findings([Answer(best[start:stop]) for start, stop in itertools.pairwise(bounds)])
 
 
 def classifier_head(network: Graph, reading: Reading) -> Classifier:

@@ -1,7 +1,7 @@
 """Heads that leave the reading to the user: raw outputs, or a function of them."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import attrs
 import numpy as np
@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array
-from headrace.stages.models.heads.boxes import BoxFilter, keypoints_in_frame
+from headrace.stages.models.heads.boxes import ROW_LENGTH, BoxFilter, Placed
 from headrace.stages.models.heads.head import Reading
+from headrace.stages.pictures.overlap import Floats
 from headrace.stages.pictures.transform import Size, Transform
-from headrace.stages.results.result import Findings
+from headrace.stages.results.boxes import Details
+from headrace.stages.results.findings import Answer, Findings, answer_or_error
+from headrace.stages.results.values import as_points
 
 
 @attrs.frozen(eq=False)
@@ -53,13 +56,25 @@ HeadFunction = Callable[[dict[str, Array], HeadContext], Any]
 class RawHead:
     graph: Graph
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        return Findings(outputs=_own_copies(self.graph, outputs))
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        return Findings(
+            [Answer((), None, _own_copies(self.graph, outputs, row)) for row in range(len(transforms))]
+        )
 
 
 def raw_head(network: Graph, reading: Reading) -> RawHead:
     reading.refuse("the outputs are passed on unread", "score", "iou", "max_detections", "classes")
     return RawHead(network)
+
+
+class _Table(NamedTuple):
+    """One frame's candidates, best first."""
+
+    rows: Floats
+    keypoints: Array | None
+
+
+_NO_CANDIDATES = _Table(np.empty((0, ROW_LENGTH)), None)
 
 
 @attrs.frozen
@@ -68,37 +83,59 @@ class UserHead:
     function: HeadFunction
     filter: BoxFilter
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        answer = self.function(_own_copies(self.graph, outputs), HeadContext(transform))
-        return self._filtered(answer, transform) if isinstance(answer, Candidates) else Findings(value=answer)
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        replies = [answer_or_error(self._ask, outputs, *each) for each in enumerate(transforms)]
+        tables = [each if isinstance(each, _Table) else _NO_CANDIDATES for each in replies]
+        owners = np.arange(len(tables)).repeat([len(each.rows) for each in tables])
+
+        def keypoints(placed: Placed) -> list[Details | None]:
+            details: list[Details | None] = []
+            for owner in np.unique(placed.owners).tolist():  # frames may differ in their number of points
+                own, points = placed.take(placed.owners == owner), tables[owner].keypoints
+                if points is None:
+                    details += [None] * len(own.indices)
+                else:
+                    mapped = own.points(points[own.indices - owners.searchsorted(owner)])
+                    details += [{"keypoints": as_points(each)} for each in mapped.tolist()]
+            return details
+
+        rows, has_points = (
+            np.concatenate([each.rows for each in tables]),
+            any(each.keypoints is not None for each in tables),
+        )
+        found = self.filter.findings(rows, owners, transforms, keypoints if has_points else None)
+        pairs = zip(replies, found.answers, strict=True)
+        return Findings(
+            [answer if isinstance(reply, _Table) else reply for reply, answer in pairs], found.boxes
+        )
 
     def with_weak_detections(self, score: float) -> Self:
         return attrs.evolve(self, filter=attrs.evolve(self.filter, weak_score=score))
 
-    def _filtered(self, candidates: Candidates, transform: Transform) -> Findings:
-        boxes, scores, class_ids, keypoints = _checked(candidates)
+    def _ask(self, outputs: Mapping[str, Array], row: int, transform: Transform) -> Answer | _Table:
+        reply = self.function(_own_copies(self.graph, outputs, row), HeadContext(transform))
+        if not isinstance(reply, Candidates):
+            return Answer(value=reply)
+        boxes, scores, class_ids, keypoints = _checked(reply)
         scores = scores.astype(np.float64)
-        passing = np.isfinite(scores) & (scores.astype(np.float32) >= self.filter.lowest_score)
+        passing = np.isfinite(scores + class_ids) & (scores.astype(np.float32) >= self.filter.lowest_score)
         if self.filter.classes.kept is not None:
             passing &= np.isin(class_ids, list(self.filter.classes.kept))
         best = np.flatnonzero(passing)
         if not best.size:
-            return Findings()
+            return _NO_CANDIDATES
         best = best[np.argsort(-scores[best], kind="stable")[: self.filter.capacity]]
-        rows = np.column_stack([scores[best], class_ids[best], boxes[best]]).tolist()
-        if keypoints is None:
-            return self.filter.findings(rows, transform, None)
-        points = keypoints_in_frame(keypoints[best], transform)
-        return self.filter.findings(rows, transform, lambda index, _: {"keypoints": points[index].tolist()})
+        rows = np.column_stack([scores[best], class_ids[best], boxes[best]])
+        return _Table(rows, None if keypoints is None else keypoints[best])
 
 
 def user_head(network: Graph, reading: Reading, function: HeadFunction) -> UserHead:
     return UserHead(network, function, BoxFilter.of(reading, score=0.25, iou=0.45))
 
 
-def _own_copies(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:
+def _own_copies(graph: Graph, outputs: Mapping[str, Array], row: int) -> dict[str, Array]:
     # A view would keep its whole batch alive, and a write to recurrent state would reach the next frame.
-    return {name: np.array(outputs[name]) for name in graph.outputs}
+    return {name: outputs[name][row, ...].copy() for name in graph.outputs}
 
 
 def _checked(candidates: Candidates) -> tuple[Array, Array, Array, Array | None]:

@@ -21,8 +21,9 @@ from headrace.graph.ops.resample import Resample
 from headrace.graph.tensor import Array, Tensor
 from headrace.graph.writer import GraphWriter
 from headrace.stages.models.classes import Classes
+from headrace.stages.pictures.overlap import Floats, Indices
 from headrace.stages.pictures.transform import Size, Transform
-from headrace.stages.results.result import Findings
+from headrace.stages.results.findings import Findings
 
 SCORE_DECIMALS = 6
 _ROWS, _COUNT = "head/rows", "head/count"
@@ -33,8 +34,8 @@ class Head(Protocol):
     def graph(self) -> Graph:
         """The network, followed by the part of the head that runs on the device."""
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        """The findings in one frame's outputs of `graph`."""
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        """The findings in a batch's outputs of `graph`, which have a row for each transform."""
 
 
 @attrs.frozen
@@ -147,7 +148,9 @@ def without_spare_rows(outputs: Mapping[str, Array]) -> Mapping[str, Array]:
     return {**outputs, _ROWS: outputs[_ROWS][:, : outputs[_COUNT].max()]}
 
 
-def selected_rows(outputs: Mapping[str, Array]) -> Array:
-    """What `HeadWriter.select_rows` kept of one frame, best first."""
-    rows = outputs[_ROWS][: outputs[_COUNT].item()]
-    return rows.take((-rows[:, 0]).argsort(kind="stable"), 0)
+def selected_rows(outputs: Mapping[str, Array]) -> tuple[Floats, Indices]:
+    """What `HeadWriter.select_rows` kept of a batch, and the frame of each row: by frame, and best first."""
+    table, counts = outputs[_ROWS], outputs[_COUNT]
+    is_filled = np.arange(table.shape[1]) < counts.reshape(-1, 1)
+    rows, owners = table[is_filled].astype(np.float64), is_filled.nonzero()[0]
+    return rows.take(np.lexsort((-rows[:, 0], owners)), 0), owners

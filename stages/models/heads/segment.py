@@ -1,6 +1,6 @@
 """The head of a semantic segmenter: the best class of each pixel, chosen on the device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -20,8 +20,9 @@ from headrace.stages.models.heads.head import (
 )
 from headrace.stages.pictures.feed import picture_input
 from headrace.stages.pictures.transform import Size, Transform
+from headrace.stages.results.detection import Classification
+from headrace.stages.results.findings import Answer, Findings, answer_or_error
 from headrace.stages.results.masks import Segmentation
-from headrace.stages.results.result import Classification, Findings
 
 _EXPECTED = (
     "scores [1, classes, H, W] or [1, H, W, classes], or integer classes [1, H, W], in the input's aspect"
@@ -34,8 +35,11 @@ class Segmenter:
     graph: Graph
     classes: Classes
 
-    def read(self, outputs: Mapping[str, Array], transform: Transform) -> Findings:
-        grid = outputs[_CLASS_IDS]
+    def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        rows = zip(outputs[_CLASS_IDS], transforms, strict=True)
+        return Findings([answer_or_error(self._answer, *row) for row in rows])
+
+    def _answer(self, grid: Array, transform: Transform) -> Answer:
         cell = np.tile(np.divide(transform.input_size, grid.shape[::-1]), 2)
         edges = transform.visible / cell
         left, top = np.floor(edges[:2]).astype(int)
@@ -50,7 +54,7 @@ class Segmenter:
             for class_id in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
         ]
         segmentation = Segmentation(class_ids, box.round(PIXEL_DECIMALS))
-        return Findings(classifications=tuple(present), segmentation=segmentation)
+        return Answer(tuple(present), segmentation)
 
 
 def segment_head(network: Graph, reading: Reading) -> Segmenter:

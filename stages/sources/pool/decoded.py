@@ -6,36 +6,41 @@ import functools
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from time import monotonic
-from typing import cast
 
 import trio
 
 from headrace.errors import SourceError
 from headrace.log import get_logger
+from headrace.pipeline.intake import Intake
+from headrace.pipeline.item import Item
 from headrace.pipeline.readers import Disconnected
-from headrace.pipeline.stream import Item, Stream
-from headrace.stages.pictures.picture import Picture
+from headrace.stages.pictures.picture import Picture, PictureLayout
+from headrace.stages.sources.capture import Capture
+from headrace.stages.sources.cursor import Cursor
 from headrace.stages.sources.pool.memory import Slabs
 from headrace.stages.sources.pool.workers import Workers, send_descriptor
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker import messages
 from headrace.stages.sources.worker.messages import Allowance, Job, Position
-from headrace.stages.sources.worker.timeline import DEFAULT_STEP
 
 log = get_logger(__name__)
 
 _MOST_THREADS = 8
-_LEASES_IN_A_MESSAGE = 4  # for a file: waking its worker costs more than all else that a frame does
 _CLOSING_SECONDS = 5.0
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
+
+
+@functools.lru_cache(maxsize=256)
+def _interned(layout: PictureLayout) -> PictureLayout:
+    """Caches look a layout up for every frame, and the same object is found much sooner than an equal one."""
+    return layout
 
 
 class _Loan:
     """One slab in one job. It goes back to the pool when neither the worker nor any frame holds it."""
 
     def __init__(
-        self, slabs: Slabs, need: messages.NeedMemory, connection: socket.socket, is_live: bool
+        self, slabs: Slabs, need: messages.NeedMemory, connection: socket.socket, source: Source
     ) -> None:
         self._slabs = slabs
         self._connection: socket.socket | None = connection
@@ -43,12 +48,22 @@ class _Loan:
         self._block_bytes = need.block_bytes
         self._holders = 1  # the worker
         self._returned: list[int] = []
-        self._worth_sending = 1 if is_live else min(need.blocks // 4, _LEASES_IN_A_MESSAGE)
+        self._worth_sending = 1 if source.is_live else messages.run_length(need.blocks)
+        self._source = source
+        self._format: messages.Format | None = None
+        self._captures: dict[int, Capture] = {}  # by lease
 
-    def lend(self, lease: int, form: messages.Format) -> Picture:
-        self._holders += 1
-        offset, memory = lease * self._block_bytes, self.slab.bytes
-        return Picture(memory[offset : offset + form.size], form.layout)
+    def lend(self, leases: list[int], form: messages.Format) -> list[Capture]:
+        if form is not self._format:
+            self._format, self._captures = form, {}
+        self._holders += len(leases)
+        return [self._captures.get(lease) or self._new_capture(lease, form) for lease in leases]
+
+    def _new_capture(self, lease: int, form: messages.Format) -> Capture:
+        offset = lease * self._block_bytes
+        picture = Picture(self.slab.bytes[offset : offset + form.size], _interned(form.layout))
+        self._captures[lease] = Capture(picture, self._source)
+        return self._captures[lease]
 
     def take_back(self, leases: list[int]) -> None:
         self._returned += leases
@@ -67,54 +82,45 @@ class _Loan:
         self._holders -= count
         if not self._holders:
             self._slabs.give_back(self.slab)
-            del self.slab  # a closed pipeline's channels may still hold its frames
+            del self.slab, self._captures  # a closed pipeline's channels may still hold its frames
 
 
 class DecodedReader:
-    """Remembers how far its stream has come, so that a file resumes and a camera's count goes on."""
-
     def __init__(
         self,
         source: Source,
         workers: Workers,
         shares: Callable[[Source], tuple[Allowance, int]],
+        cursor: Cursor,
     ) -> None:
         self._source, self._workers, self._shares = source, workers, shares
-        self._location = source.location  # now, in case the program changes its folder
-        self._origin, self._gap = Position(), 0.0
-        self._position = Position()
-        self._is_recording: bool | None = None
-        self._last_seen = 0.0
+        self._cursor = cursor
         self._deaths_seen = 0
         self._has_warned_of_software = False
         self._loan: _Loan | None = None
         self._format: messages.Format | None = None
         self._label = source.label
 
-    async def read(self, stream: Stream) -> None:
-        source = self._source
-        if self._is_recording is False:
-            self._begin_anew(stream, max(monotonic() - self._last_seen, DEFAULT_STEP))
+    async def read(self, stream: Intake[Capture]) -> None:
+        source, cursor = self._source, self._cursor
+        if cursor.is_recording is False:
+            cursor.begin_lap(stream, cursor.time_away)
         while True:
             step = await self._run_job(stream)
-            if not self._is_recording and source.may_be_a_camera:
+            if not cursor.is_recording and source.may_be_a_camera:
                 raise Disconnected("the connection was closed")
             if not source.loop:
                 stream.total = stream.received
                 return
-            self._begin_anew(stream, step)
-
-    def _begin_anew(self, stream: Stream, gap: float) -> None:
-        self._origin, self._gap = self._position, gap
-        stream.generation += 1
+            cursor.begin_lap(stream, step)
 
     def _job(self) -> Job:
-        source = self._source
+        source, cursor = self._source, self._cursor
         allowance, open_streams = self._shares(source)
-        has_started = self._is_recording is False and self._position.frame > 0
+        has_started = cursor.is_recording is False and cursor.position.frame > 0
         return Job(
             kind=source.kind,
-            location=self._location,
+            location=cursor.location,
             options=dict(source.options),
             hwaccel=source.hwaccel,
             timeout=source.timeout,
@@ -123,12 +129,12 @@ class DecodedReader:
             fps=source.fps,
             start=0.0 if has_started else source.start,
             allowance=allowance,
-            origin=self._origin,
-            gap=self._gap,
-            resume=self._position.frame,
+            origin=cursor.lap.origin,
+            gap=cursor.lap.gap,
+            resume=cursor.position.frame,
         )
 
-    async def _run_job(self, stream: Stream) -> float:
+    async def _run_job(self, stream: Intake[Capture]) -> float:
         try:
             return await self._converse(stream)
         except (ConnectionError, trio.ClosedResourceError, EOFError):
@@ -142,7 +148,7 @@ class DecodedReader:
             )
             raise Disconnected(f"no decoder could be set up ({error.strerror}). {remedy}") from None
 
-    async def _converse(self, stream: Stream) -> float:
+    async def _converse(self, stream: Intake[Capture]) -> float:
         ours, theirs = socket.socketpair()
         connection = trio.socket.from_stdlib_socket(ours)
         with theirs:
@@ -166,7 +172,9 @@ class DecodedReader:
                 )
                 self._workers.retire(worker, connection, patience, loan.end if loan else lambda: None)
 
-    async def _listen(self, stream: Stream, raw: socket.socket, connection: trio.socket.SocketType) -> float:
+    async def _listen(
+        self, stream: Intake[Capture], raw: socket.socket, connection: trio.socket.SocketType
+    ) -> float:
         hear = functools.partial(self._hear, stream, raw, bytearray())
         while True:
             match message := await self._workers.switchboard.listen(raw, hear, self._source.is_live):
@@ -177,13 +185,13 @@ class DecodedReader:
                 case messages.Failed():
                     raise (Disconnected if message.may_retry else SourceError)(message.reason)
 
-    def _hear(self, stream: Stream, raw: socket.socket, received: bytearray) -> _LastWord | None:
+    def _hear(self, stream: Intake[Capture], raw: socket.socket, received: bytearray) -> _LastWord | None:
         if not (data := raw.recv(2**16)):
             raise EOFError
         received += data
         for message in messages.decode_whole(received):
-            if type(message) is tuple:
-                self._offer(stream, cast("messages.Decoded", message))
+            if isinstance(message, list):
+                self._offer(stream, message)
             elif isinstance(message, _LastWord):
                 return message
             else:
@@ -193,32 +201,32 @@ class DecodedReader:
     async def _lend_memory(
         self, need: messages.NeedMemory, raw: socket.socket, connection: trio.socket.SocketType
     ) -> None:
-        outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw, self._source.is_live)
+        outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw, self._source)
         if outgrown is not None:
             outgrown.end()
         if prepare := self._workers.slabs.prepare:
             await trio.to_thread.run_sync(prepare, self._loan.slab.bytes, abandon_on_cancel=True)
         await send_descriptor(connection, self._loan.slab.descriptor)
 
-    def _offer(self, stream: Stream, message: messages.Decoded) -> None:
-        assert self._loan is not None and self._format is not None
-        lease, frame, time, timestamp = message
-        self._advance(stream, frame, Position(frame + 1, time))
-        shot = self._loan.lend(lease, self._format), self._source.roi
-        is_dated = stream.policy.live or not self._is_recording
+    def _offer(self, stream: Intake[Capture], run: messages.Run) -> None:
+        loan, label, cursor = self._loan, self._label, self._cursor
+        assert loan is not None and self._format is not None
+        _, last_frame, last_time, _ = run[-1]
+        cursor.advance(stream, Position(last_frame + 1, last_time), len(run))
+        captures = loan.lend([lease for lease, _, _, _ in run], self._format)
+        is_dated = stream.policy.live or not cursor.is_recording
         stream.offer(
-            Item(stream, shot, frame, time, timestamp if is_dated else None, self._label, self._loan, lease)
+            *[
+                Item(stream, capture, frame, time, timestamp if is_dated else None, label, loan, lease)
+                for capture, (lease, frame, time, timestamp) in zip(captures, run, strict=True)
+            ]
         )
 
-    def _advance(self, stream: Stream, skipped_up_to: int, position: Position) -> None:
-        if skipped_up_to > self._position.frame:
-            stream.skip(skipped_up_to - self._position.frame)
-        self._position, self._last_seen = position, monotonic()
-
-    def _take_note(self, stream: Stream, message: messages.Message) -> None:
+    def _take_note(self, stream: Intake[Capture], message: messages.Message) -> None:
+        cursor = self._cursor
         match message:
             case messages.Opened():
-                self._is_recording, stream.decoder = message.is_recording, message.decoder
+                cursor.is_recording, stream.decoder = message.is_recording, message.decoder
                 stream.total = None if self._source.loop else message.total
                 if message.warning and not self._has_warned_of_software:
                     self._has_warned_of_software = True
@@ -229,10 +237,10 @@ class DecodedReader:
                     self._label = str(Path(stream.source, message.file_name))
             case messages.Progress():
                 stream.signs_of_life += 1
-                if message.position.frame >= self._position.frame and message.position != self._position:
-                    self._advance(stream, message.position.frame, message.position)
+                if message.position.frame >= cursor.position.frame and message.position != cursor.position:
+                    cursor.advance(stream, message.position, 0)
             case messages.Lost():
-                self._advance(stream, message.frame, Position(message.frame + 1, self._position.time))
+                cursor.advance(stream, Position(message.frame + 1, cursor.position.time), 1)
                 stream.lose(f"Cannot read frame {message.frame} of {stream.source}: {message.reason}.")
             case messages.DamagedPacket():
                 stream.damaged += 1

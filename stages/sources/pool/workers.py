@@ -95,10 +95,6 @@ class Workers:
         for _ in range(min(streams, self.size)):
             self._start(is_solitary=False)
 
-    def stop(self) -> None:
-        """Send the workers away, and cancel the body of `open_workers` at the same time."""
-        self._nursery.cancel_scope.cancel()
-
     def choose(self, deaths_seen: int) -> Worker:
         """A worker for one job, which `retire` must follow."""
         shared = [worker for worker in self._workers if not worker.is_solitary]

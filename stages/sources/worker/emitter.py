@@ -32,7 +32,7 @@ class Emitter:
         self.job, self.link = job, link
         self.has_frames = False  # those before `start` too
         self.time_reached = 0.0  # by the source's own clock
-        self._is_paced = False
+        self._is_paced = self._sends_runs = False
         self._step = DEFAULT_STEP
         self._timeline = Timeline()
         self._position = job.origin
@@ -44,6 +44,8 @@ class Emitter:
 
     def open(self, opened: Opened, step: float, *, comes_in_bursts: bool) -> None:
         self._step, self._is_paced = step, self.job.live and comes_in_bursts
+        # Only a local file never falls silent with frames in hand.
+        self._sends_runs = self.job.kind == "file" and opened.is_recording and not self.job.live
         self.link.send(opened)
 
     def frame(
@@ -89,7 +91,7 @@ class Emitter:
             self._format = form
             self.link.send(form)
         self._next_report = time.monotonic() + self._report_interval
-        return self.link.send((lease, index, now, arrival))
+        return self.link.send_frame((lease, index, now, arrival), may_wait=self._sends_runs)
 
     def _report(self) -> None:
         """Show the watchdog that video is coming, while none of it is sent."""

@@ -5,9 +5,22 @@ import os
 import pickle
 import select
 import socket
+import time
 
-from headrace.stages.sources.worker.messages import HEADER, Allowance, Job, Message, NeedMemory, encode
+from headrace.stages.sources.worker.messages import (
+    HEADER,
+    Allowance,
+    Decoded,
+    Job,
+    Message,
+    NeedMemory,
+    Run,
+    encode,
+    run_length,
+)
 from headrace.stages.sources.worker.pixels import Planes
+
+_LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
 
 
 class HungUp(BaseException):
@@ -22,6 +35,8 @@ class Link:
         self._memory = memoryview(b"")
         self._block_bytes = 0
         self._free: list[int] = []
+        self._run: Run = []
+        self._run_length, self._run_is_due = 1, 0.0
 
     def receive_job(self) -> Job:
         (size,) = HEADER.unpack(self._receive(HEADER.size, socket.MSG_WAITALL))
@@ -29,10 +44,17 @@ class Link:
         return job
 
     def send(self, message: Message) -> None:
-        try:
-            self._socket.sendall(encode(message))
-        except OSError:
-            raise HungUp from None
+        self._flush()
+        self._write(message)
+
+    def send_frame(self, frame: Decoded, *, may_wait: bool) -> None:
+        """A frame that may wait goes with the next ones, as a run."""
+        now = time.monotonic()
+        if not self._run:
+            self._run_is_due = now + _LONGEST_HOLD
+        self._run.append(frame)
+        if not may_wait or len(self._run) >= self._run_length or now > self._run_is_due:
+            self._flush()
 
     def listen(self, seconds: float = 0.0) -> None:
         """Collect returned leases and notice a hang-up, waiting at most so long for either."""
@@ -44,6 +66,7 @@ class Link:
         if planes.size > self._block_bytes:
             self._get_memory(planes.size, allowance)
         if not self._free:
+            self._flush()
             self._free += self._receive()
         lease = self._free.pop()  # the one used last, so that the others' pages may stay untouched
         planes.copy_into(self._memory[lease * self._block_bytes :])
@@ -63,6 +86,18 @@ class Link:
         finally:
             os.close(descriptors[0])
         self._free = list(reversed(range(blocks)))
+        self._run_length = run_length(blocks)
+
+    def _flush(self) -> None:
+        if self._run:
+            self._write(self._run)
+            self._run = []
+
+    def _write(self, message: Message) -> None:
+        try:
+            self._socket.sendall(encode(message))
+        except OSError:
+            raise HungUp from None
 
     def _receive(self, size: int = 256, flags: int = 0) -> bytes:
         try:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from headrace.stages.pictures.layout import PictureLayout
 
 HEADER = struct.Struct("=I")
+_LONGEST_RUN = 16
 
 
 class Allowance(NamedTuple):
@@ -70,6 +71,12 @@ class Format(NamedTuple):
 # Lease, frame, time and timestamp. Frames that no message names were skipped by sampling.
 # It has no class of its own, which would cost more to unpickle than all the rest.
 Decoded = tuple[int, int, float, float]
+Run = list[Decoded]
+
+
+def run_length(leases: int) -> int:
+    """How many of a recording's frames or leases travel in one message, which costs more than a frame."""
+    return max(1, min(leases // 4, _LONGEST_RUN))
 
 
 class Lost(NamedTuple):
@@ -94,7 +101,7 @@ class Failed(NamedTuple):
     may_retry: bool
 
 
-Message = Opened | NeedMemory | Format | Decoded | Lost | DamagedPacket | Progress | Ended | Failed
+Message = Opened | NeedMemory | Format | Run | Lost | DamagedPacket | Progress | Ended | Failed
 
 
 def encode(message: Job | Message) -> bytes:

@@ -8,7 +8,7 @@ from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.driver.devices import select_device
 from headrace.graph.ops.products import MatMul
 from headrace.stages.execution import tuning
-from headrace.stages.execution.compiled import ExecutionSettings
+from headrace.stages.execution.settings import ExecutionSettings
 from tests.gpu.ops.packing import Cases
 from tests.gpu.plans import launches_of
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from headrace.stages.execution.compiled import ExecutionSettings
+from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.models.inference import Inference
 from headrace.stages.pictures.picture import Picture
 
@@ -66,7 +66,7 @@ def yolo_table():
 
 
 def findings_of(model, rgb):
-    return Inference(model, ExecutionSettings(**REFERENCE)).run(Picture.from_rgb(rgb))
+    return Inference(model.feed, model.head, ExecutionSettings(**REFERENCE)).run([Picture.from_rgb(rgb)])
 
 
 def blank(width, height, colour=(0, 0, 0)):

@@ -62,7 +62,7 @@ def test_crops_of_many_frames_and_streams_share_batches_in_a_fixed_number_of_slo
     model, seen, preprocess = colours(), [], Inference.preprocess
 
     def noted(self, work, rows, uploaded=None):
-        if self.model is model:
+        if self.head is model.head:
             seen.append((work.slot, {int(picture.data[0]) for picture, _ in rows}, len(rows)))
         return preprocess(self, work, rows, uploaded)
 

@@ -10,9 +10,12 @@ import pytest
 
 import headrace
 from headrace import Candidates, Detection, Result, Tracker, UsageError
-from headrace.stages.tracking import StreamTracker, prepare_model
+from headrace.stages.results.boxes import Boxes
+from headrace.stages.results.detection import detections_of
+from headrace.stages.tracking.batch import BatchTracker
 from headrace.stages.tracking.matching import best_pairs
-from headrace.stages.tracking.track import Track
+from headrace.stages.tracking.settings import prepare_model
+from headrace.stages.tracking.tracks import Tracks
 from tests.stages.models.networks import (
     REFERENCE,
     answering,
@@ -33,9 +36,33 @@ def frame(time, *detections, size=(1280, 720)):
     return Result(time=time, width=size[0], height=size[1], detections=detections)
 
 
-def tracked(frames, **settings):
-    tracker = StreamTracker(Tracker(**settings))
-    return [tracker.update(each) for each in frames]
+def in_one_batch(tracker, frames, weak=None, generation=0):
+    """The results with their ids. `weak` has the weak boxes of each."""
+    rows = [
+        (owner, each, is_weak)
+        for owner, result in enumerate(frames)
+        for is_weak, detections in enumerate([result.detections, weak[owner] if weak else ()])
+        for each in detections
+    ]
+    boxes = Boxes(
+        np.array([owner for owner, _, _ in rows], int),
+        np.array([each.box for _, each, _ in rows]).reshape(-1, 4),
+        np.array([each.score for _, each, _ in rows]),
+        np.array([each.class_id for _, each, _ in rows], int),
+        collections.defaultdict(str),
+        np.array([is_weak for _, _, is_weak in rows], bool),
+        [{"label": each.label} for _, each, _ in rows],
+    )
+    moments = [(each.stream, each.time, (each.width, each.height), generation) for each in frames]
+    boxes, ended = tracker.update(moments, boxes)
+    return [
+        attrs.evolve(result, detections=detections_of(span), ended_tracks=ids)
+        for result, span, ids in zip(frames, boxes.spans(len(frames)), ended, strict=True)
+    ]
+
+
+def tracked(frames, weak=None, **settings):
+    return in_one_batch(BatchTracker(Tracker(**settings)), frames, weak)
 
 
 def ids(results):
@@ -111,12 +138,19 @@ def test_an_object_that_turns_grows_and_stops_keeps_its_id():
     assert_each_keeps_one_id(tracked(frames))
 
 
-def test_a_stream_has_the_same_tracks_alone_as_beside_seven_others():
-    scenes, settings = [busy_scene(seed) for seed in range(8)], Tracker()
-    trackers = [StreamTracker(settings) for _ in scenes]
-    together = [list(map(StreamTracker.update, trackers, moment)) for moment in zip(*scenes, strict=True)]
-    for index, scene in enumerate(scenes):
-        assert [moment[index] for moment in together] == tracked(scene)
+@pytest.mark.parametrize("batch", [1, 5, 32])
+def test_a_stream_has_the_same_tracks_alone_as_beside_seven_others(batch):
+    scenes = [[attrs.evolve(each, stream=str(seed)) for each in busy_scene(seed)] for seed in range(8)]
+    turns = np.random.default_rng(batch).permutation(np.arange(8).repeat(len(scenes[0])))
+    waiting, tracker = list(map(iter, scenes)), BatchTracker(Tracker())
+    mixed = [next(waiting[turn]) for turn in turns]
+    together = [
+        each
+        for first in range(0, len(mixed), batch)
+        for each in in_one_batch(tracker, mixed[first : first + batch])
+    ]
+    for seed, scene in enumerate(scenes):
+        assert [each for each in together if each.stream == str(seed)] == tracked(scene)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -154,11 +188,9 @@ def test_a_stall_or_a_reconnect_ends_every_track():
     results = tracked([frame(t, thing(0)) for t in (0, 0.1, 0.2, 60, 60.1)])
     assert (ids(results), results[3].ended_tracks) == ([[None], [1], [1], [None], [2]], (1,))
 
-    tracker = StreamTracker(Tracker())
-    for time in (0, 0.1):
-        tracker.update(frame(time, thing(0)))
-    tracker.end_tracks()
-    results = [tracker.update(frame(time, thing(0))) for time in (0.2, 0.3)]
+    tracker = BatchTracker(Tracker())
+    in_one_batch(tracker, [frame(time, thing(0)) for time in (0, 0.1)])
+    results = in_one_batch(tracker, [frame(time, thing(0)) for time in (0.2, 0.3)], generation=1)
     assert (ids(results), [each.ended_tracks for each in results]) == ([[None], [2]], [(1,), ()])
 
 
@@ -181,11 +213,12 @@ def test_tracks_follow_a_change_of_frame_size():
 
 
 def test_weak_boxes_carry_a_track_but_start_none_and_are_not_reported():
-    tracker, results = StreamTracker(Tracker(lost_seconds=0.3)), []
+    frames, weak = [], []
     for index in range(40):
-        box, clutter = thing(5 * index), thing(900, score=0.2)
-        strong, weak = ([], [box, clutter]) if 5 <= index < 35 else ([box], [clutter])
-        results.append(tracker.update(frame(index / 10, *strong), weak))
+        box, is_faint = thing(5 * index), 5 <= index < 35
+        frames.append(frame(index / 10, *[box] * (not is_faint)))
+        weak.append([box] * is_faint + [thing(900, score=0.2)])
+    results = tracked(frames, weak, lost_seconds=0.3)
     assert ids(results) == [[None], *[[1]] * 4, *[[]] * 30, *[[1]] * 5]
     assert ids(tracked(results, lost_seconds=0.3))[-1] == [2]
 
@@ -207,32 +240,34 @@ def test_a_crowd_of_300_an_empty_frame_and_boxes_without_area():
     assert ids(tracked([frame(0, *odd), frame(1, *odd)]))[-1] == [None] * 3
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(40))
 def test_pairing_is_the_best_of_all_pairings(seed):
     random = np.random.default_rng(seed)
-    costs = {pair: random.random() for pair in itertools.product("abcd", range(4)) if random.random() < 0.5}
+    costs = {pair: random.random() for pair in itertools.product(range(5), repeat=2) if random.random() < 0.4}
 
     def saving(pairs):
         return sum(1 - costs.get(pair, 1) for pair in pairs)
 
-    best = max(saving(zip("abcd", order, strict=True)) for order in itertools.permutations(range(4)))
-    assert set(best_pairs(costs)) <= costs.keys()
-    assert saving(best_pairs(costs)) == pytest.approx(best)
+    a, b = np.array(list(costs)).T
+    chosen = best_pairs(a, b, np.array(list(costs.values())), np.zeros(5, int))
+    assert len(set(a[chosen])) == len(set(b[chosen])) == chosen.sum()
+    best = max(saving(enumerate(order)) for order in itertools.permutations(range(5)))
+    assert saving(zip(a[chosen], b[chosen], strict=True)) == pytest.approx(best)
 
 
 def test_motion_equals_the_textbook_kalman_filter():
     random = np.random.default_rng(0)
-    track, time = Track(thing(0), 0), 0
+    track, time = Tracks.first_seen(np.array([thing(0).box]), 0, 0), 0
     state, covariance = np.zeros(2), np.diag([0.05**2, 25])
     for step, seen in zip(random.uniform(0.01, 0.6, 30), random.normal(0, 30, 30), strict=True):
         motion = np.array([[1, step], [0, 1]])
         noise = np.array([[step**3 / 3, step**2 / 2], [step**2 / 2, step]])
         state, covariance = motion @ state, motion @ covariance @ motion.T + noise
         track.advance(step)
-        assert track.box[0] == pytest.approx(state[0], abs=1e-6)
+        assert track.boxes()[0, 0] == pytest.approx(state[0], abs=1e-6)
         gain = covariance[:, 0] / (covariance[0, 0] + 0.05**2)
         state, covariance = state + gain * (seen - state[0]), covariance - np.outer(gain, covariance[0])
-        track.observe(thing(seen), time := time + step)
+        track.observe(np.array([thing(seen).box]), 0, time := time + step)
 
 
 def three_candidates(outputs, context):
@@ -254,11 +289,10 @@ def three_candidates(outputs, context):
 )
 def test_a_prepared_model_hands_over_weak_boxes_and_reports_the_same(load, settings, strong, weak):
     model = load()
-    findings = findings_of(prepare_model(model, Tracker(**settings)), blank(64, 64))
-    assert [each.score for each in findings.detections] == strong
-    assert [each.score for each in findings.weak_detections] == weak
-    assert findings.detections == model.predict(blank(64, 64), **REFERENCE).detections
-    assert findings_of(model, blank(64, 64)).weak_detections == ()
+    boxes = findings_of(prepare_model(model, Tracker(**settings)), blank(64, 64)).boxes
+    assert (boxes.scores[~boxes.is_weak].tolist(), boxes.scores[boxes.is_weak].tolist()) == (strong, weak)
+    assert detections_of(*boxes.spans(1)) == model.predict(blank(64, 64), **REFERENCE).detections
+    assert not findings_of(model, blank(64, 64)).boxes.is_weak.any()
 
 
 def test_a_model_without_boxes_cannot_be_tracked():

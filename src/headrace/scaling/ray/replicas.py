@@ -20,7 +20,7 @@ from headrace.pipeline.actor import describe
 from headrace.pipeline.loops import result_of
 from headrace.scaling.ray.worker import Worker
 from headrace.scaling.replica import Capacity, Order, Replica, Report, WorkerLost
-from headrace.streaming.core import Plan
+from headrace.streaming.plan import Plan
 
 _START_SECONDS = 20  # for an actor to start, not to compile
 _SILENCE_SECONDS = 20
@@ -50,7 +50,7 @@ def spots(nodes: Sequence[dict[str, Any]], workers: int | None, *, wants_gpu: bo
 def make_replicas(plan: Plan, workers: int | None) -> list[Replica]:
     """Blocks while it ships the models."""
     try:
-        pickled = cloudpickle.dumps(attrs.evolve(plan, sources={}, taps=()))
+        pickled = cloudpickle.dumps(attrs.evolve(plan, sources={}, observers=[]))
     except Exception as error:
         raise UsageError(
             f"The model or a stage cannot be sent to the workers: {describe(error)}. "

@@ -6,13 +6,15 @@ import io
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from headrace.errors import UsageError
+from headrace.stages.results.detection import Classification, Detection
 from headrace.stages.results.masks import Segmentation
-from headrace.stages.results.result import Classification, Detection, Result
 from headrace.stages.results.values import is_number
 
 Colour = tuple[int, int, int]
@@ -42,7 +44,26 @@ _COCO_LIMBS = [(0, 1, 3), (0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 1
 _FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")  # Pillow's own has only ASCII
 
 
-def jpeg(result: Result, *, annotate: bool, quality: int, longest_side: int | None = None) -> bytes:
+class Drawable(Protocol):
+    """What is read of a Result."""
+
+    @property
+    def image(self) -> NDArray[np.uint8] | None: ...
+
+    @property
+    def detections(self) -> Sequence[Detection]: ...
+
+    @property
+    def classifications(self) -> Sequence[Classification]: ...
+
+    @property
+    def segmentation(self) -> Segmentation | None: ...
+
+    @property
+    def value(self) -> object: ...
+
+
+def jpeg(result: Drawable, *, annotate: bool, quality: int, longest_side: int | None = None) -> bytes:
     if not is_number(quality, 1, 100, int):
         raise UsageError(f"quality cannot be {quality!r}. Give a whole number from 1 to 100.")
     file = io.BytesIO()
@@ -52,7 +73,7 @@ def jpeg(result: Result, *, annotate: bool, quality: int, longest_side: int | No
     return file.getvalue()
 
 
-def annotated(result: Result, longest_side: int | None = None) -> Image.Image:
+def annotated(result: Drawable, longest_side: int | None = None) -> Image.Image:
     """A picture that is larger than `longest_side` shrinks first, so that lines and text stay sharp."""
     image = _image(result)
     frame_size = image.size
@@ -71,7 +92,7 @@ def annotated(result: Result, longest_side: int | None = None) -> Image.Image:
     return image
 
 
-def _image(result: Result) -> Image.Image:
+def _image(result: Drawable) -> Image.Image:
     if result.image is None:
         raise UsageError("This result holds no image. Pass images=True to the pipeline, or to predict.")
     return Image.fromarray(result.image)
@@ -159,7 +180,7 @@ class _Canvas:
         height = sum(tag.height for tag in tags)
         self._stack(tags, left, [top - height, top, bottom + 1, bottom + 1 - height])
 
-    def legend(self, result: Result) -> None:
+    def legend(self, result: Drawable) -> None:
         if result.segmentation is None:
             texts = [*map(_scored, result.classifications[:_CLASSES_SHOWN]), *_answer(result.value)]
             tags = [_tag(text, self._text_size, _PAPER, _INK) for text in texts]

@@ -1,0 +1,72 @@
+"""What a pipeline on Ray can be asked to do, and how it is opened."""
+
+import contextlib
+import functools
+import importlib.util
+import re
+from collections.abc import AsyncIterator, Sequence
+
+from headrace.errors import UsageError
+from headrace.pipeline.loops import Lane, Loop
+from headrace.pipeline.supervisor import check_stream_counts
+from headrace.scaling.coordinator import Coordinator, coordinating
+from headrace.scaling.ray.session import AUTO, LOCAL, connection
+from headrace.scaling.replica import Replica
+from headrace.stages.sources.source import Source, check_number
+from headrace.streaming.plan import Plan
+
+MAX_WORKERS = 1024
+
+
+@contextlib.asynccontextmanager
+async def open_workers(
+    address: str, workers: int | None, plan: Plan, host: Loop
+) -> AsyncIterator[Coordinator]:
+    async with connection(address):
+        with contextlib.closing(Lane("compile")) as lane:
+            replicas = await lane.run(functools.partial(_replicas, plan, workers))
+        async with coordinating(replicas, plan, host, plan.max_open * len(replicas)) as coordinator:
+            yield coordinator
+
+
+def _replicas(plan: Plan, workers: int | None) -> Sequence[Replica]:
+    from headrace.scaling.ray.replicas import make_replicas  # Ray is slow to import
+
+    return make_replicas(plan, workers)
+
+
+def check_settings(address: object, workers: int | None) -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise UsageError("A cluster needs Ray. Install it: pip install 'headrace[ray]'")
+    _check_address(address)
+    if workers is not None:
+        check_number("workers", workers, whole=True)
+        if workers > MAX_WORKERS:
+            raise UsageError(f"workers must be at most {MAX_WORKERS}, not {workers}.")
+
+
+def check_plan(plan: Plan) -> None:
+    check_stream_counts(len(plan.sources), 0, plan.max_open)  # how many can be open depends on the workers
+    for source in plan.sources.values():
+        check_source(source)
+    if plan.trace is not None:
+        raise UsageError("A trace follows one process. Leave it out, or run without Ray.")
+    if plan.has_several_devices:
+        raise UsageError("A Ray worker takes one device. Name one, or leave device out: each GPU gets one.")
+
+
+def _check_address(address: object) -> None:
+    found = isinstance(address, str) and re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", address)
+    if address not in (LOCAL, AUTO) and not (found and 0 < int(found[1]) < 2**16):
+        raise UsageError(
+            f"{address!r} is not a Ray address. Give its head's HOST:PORT, 'auto' for the cluster that this "
+            "machine belongs to, or 'local' for an embedded one."
+        )
+
+
+def check_source(source: Source) -> None:
+    if source.kind in ("iterable", "camera"):
+        raise UsageError(
+            f"Workers read their own frames, and {source.label} exists only here. "
+            "Give a URL or a shared file, or run without Ray."
+        )

@@ -1,0 +1,54 @@
+"""What a user has asked of a pipeline, once it has been checked."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from headrace.pipeline.stream import BATCH_WAIT, Policy
+from headrace.stages.pictures.picture import Picture
+from headrace.stages.results.result import Result
+from headrace.stages.sources.source import Source
+from headrace.stages.steps.wiring import CheckedStep, model_steps
+from headrace.streaming.naming import takes_turns
+
+_RETRIES_OF_A_RECORDING = 3
+_BATCH_WAIT_OF_A_FILE = 0.025  # nobody waits for one of its frames in particular
+
+Observer = Callable[[Result, Picture], None]  # called on the pipeline's thread, while the picture is on loan
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    steps: Sequence[CheckedStep]
+    sources: Mapping[str, Source]
+    execution: Mapping[str, Any]  # for ExecutionSettings, but for the batch
+    batch: int | None
+    images: bool
+    observers: list[Observer]  # other threads may change it
+    trace: str | os.PathLike[str] | None
+    max_open: int
+    device_timeout: float
+    logs_failures: bool
+
+    @property
+    def has_several_devices(self) -> bool:
+        device = self.execution["device"]
+        return device == "all" if isinstance(device, str) else isinstance(device, Sequence)
+
+    def policy(self, source: Source) -> Policy:
+        default_retries = math.inf if source.may_be_a_camera else _RETRIES_OF_A_RECORDING
+        in_flight = source.max_in_flight if source.is_live else math.inf
+        has_state = any(step.model.graph.states for step in model_steps(self.steps))
+        return Policy(
+            live=source.is_live,
+            weight=source.weight,
+            max_in_flight=1 if has_state else in_flight,
+            max_age=source.max_age if source.is_live else math.inf,
+            batch_wait=_BATCH_WAIT_OF_A_FILE if source.kind == "file" and not source.is_live else BATCH_WAIT,
+            timeout=math.inf if source.kind == "iterable" else source.timeout,
+            retries=default_retries if source.retries is None else source.retries,
+            takes_turns=takes_turns(source),
+        )

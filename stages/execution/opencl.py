@@ -1,0 +1,100 @@
+"""The runtime of the OpenCL backend."""
+
+import functools
+from collections.abc import Sequence
+
+import attrs
+import pyopencl as cl
+
+from headrace.gpu.compiler.target import Target
+from headrace.gpu.compiler.tuning_file import read_choices
+from headrace.gpu.driver.devices import Device, select_device
+from headrace.gpu.ops import supports
+from headrace.gpu.plan import DevicePlan
+from headrace.gpu.runtime import DeviceModel, DeviceSubgraph
+from headrace.graph.backend import Support
+from headrace.graph.graph import Graph, Node
+from headrace.graph.partition import Subgraph
+from headrace.graph.tensor import Tensor
+from headrace.stages.execution.settings import ExecutionSettings
+from headrace.stages.execution.work import Executor, Work
+
+_BATCH_ON_A_CPU, _BATCH_ON_A_SMALL_GPU, _BATCH_ON_A_LARGE_GPU = 2, 8, 32
+_LARGE_GPU_BYTES = 7 * 2**30
+_STAGES_ON_A_GPU = 2  # a second queue fills the gaps between kernels; more queues gain less
+
+
+class OpenCLRuntime:
+    model: DeviceModel  # once compiled
+
+    def __init__(self, settings: ExecutionSettings) -> None:
+        self._settings = settings
+
+    @functools.cached_property
+    def device(self) -> Device:
+        return select_device(self._settings.device)
+
+    @property
+    def best_batch(self) -> int:
+        if not self.device.is_gpu:
+            return _BATCH_ON_A_CPU
+        device = self.device.cl_device
+        is_small = device.global_mem_size < _LARGE_GPU_BYTES or device.host_unified_memory
+        return _BATCH_ON_A_SMALL_GPU if is_small else _BATCH_ON_A_LARGE_GPU
+
+    @property
+    def best_stages(self) -> int:
+        return _STAGES_ON_A_GPU if self.device.is_gpu else 1
+
+    def supports(self, node: Node) -> Support:
+        return supports(node)
+
+    def plan(self, graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> DevicePlan:
+        settings = self._settings
+        target = Target.of(
+            self.device, batch=int(settings.batch), precision=settings.precision, family=settings.family
+        )
+        choices = read_choices(self.device) if settings.choices is None else settings.choices
+        return DevicePlan.of(
+            graph, [each.graph for each in subgraphs], attrs.evolve(target, choices=choices), slots
+        )
+
+    def compile(self, graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> list["DeviceExecutor"]:
+        self.model = DeviceModel(self.plan(graph, subgraphs, slots), self._settings.profile)
+        executors, on_device = [], set[Tensor]()
+        for each, bound in zip(subgraphs, self.model.subgraphs, strict=True):
+            uploads = [tensor for tensor in each.graph.inputs if tensor not in on_device]
+            on_device.update(uploads, each.graph.outputs.values())
+            executors.append(DeviceExecutor(each.name, bound, uploads, self._settings.profile))
+        return executors
+
+    def input_buffers(self, tensor: Tensor) -> list[cl.Buffer]:
+        plan = self.model.plan
+        return [self.model.buffer(tensor, slot) for slot in range(plan.slots) if tensor in plan.borders]
+
+
+class DeviceExecutor:
+    on_device = True
+
+    def __init__(self, name: str, subgraph: DeviceSubgraph, uploads: Sequence[Tensor], profile: bool) -> None:
+        self.name, self.subgraph = name, subgraph
+        self._uploads, self._profile = uploads, profile
+
+    def submit(self, work: Work, *, download: bool = True) -> None:
+        for tensor in self._uploads:
+            if tensor in work.values or tensor.name in work.inputs:
+                work.transfers += self.subgraph.upload(tensor, work.value(tensor), work.slot)
+        events = self.subgraph.launch(work.slot, work.frames, work.event)
+        work.event = events[-1]
+        if self._profile:
+            work.kernel_events[self.name] = events
+        if download:
+            arrays, copies = self.subgraph.download(work.slot, work.frames)
+            work.values.update(arrays)
+            work.transfers += copies
+            work.event = copies[-1] if copies else work.event
+        self.subgraph.queue.flush()
+
+
+def device_executors(executors: Sequence[Executor]) -> list[DeviceExecutor]:
+    return [each for each in executors if isinstance(each, DeviceExecutor)]

@@ -1,0 +1,139 @@
+"""One object or class that a model found, as a frozen value and as plain data."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.stages.results.boxes import Row
+from headrace.stages.results.masks import Mask
+from headrace.stages.results.plain import plain
+from headrace.stages.results.values import BY_CONTENT, Box, Points, as_box, as_points
+
+Outputs = Mapping[str, NDArray[Any]]
+
+
+@attrs.frozen
+class Classification:
+    """One class that a picture may belong to."""
+
+    label: str
+    class_id: int
+    score: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"label": self.label, "class_id": int(self.class_id), "score": float(self.score)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(data["label"], data["class_id"], data["score"])
+
+
+def as_classifications(items: Iterable[Classification]) -> tuple[Classification, ...]:
+    return tuple(items)
+
+
+@attrs.frozen(slots=False)
+class Detection:
+    """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels.
+
+    `classifications`, `outputs` and `value` hold a second model's answer for its crop.
+    """
+
+    label: str
+    class_id: int
+    score: float
+    box: Box = attrs.field(converter=as_box)
+    track_id: int | None = None
+    keypoints: Points = attrs.field(default=(), converter=as_points, kw_only=True)
+    mask: Mask | None = attrs.field(default=None, kw_only=True)
+    classifications: tuple[Classification, ...] = attrs.field(
+        default=(), converter=as_classifications, kw_only=True
+    )
+    outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False, kw_only=True)
+    value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False, kw_only=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {
+            "label": self.label,
+            "class_id": int(self.class_id),
+            "score": float(self.score),
+            "box": list(self.box),
+        }
+        if self.track_id is not None:
+            data["track_id"] = int(self.track_id)
+        if self.keypoints:
+            data["keypoints"] = plain(self.keypoints)
+        if self.mask is not None:
+            data["mask"] = self.mask.to_dict()
+        if self.classifications:
+            data["classifications"] = [each.to_dict() for each in self.classifications]
+        write_answers(data, self.outputs, self.value)
+        return data
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            **{key: data[key] for key in ("label", "class_id", "score", "box")},
+            track_id=data.get("track_id"),
+            keypoints=data.get("keypoints", ()),
+            mask=Mask.from_dict(data["mask"]) if "mask" in data else None,
+            **read_answers(data),
+        )
+
+
+def detections_of(rows: Iterable[Row]) -> tuple[Detection, ...]:
+    """A head's rows need no converting, and the constructor would take three times as long."""
+    detections, new, assign = [], object.__new__, object.__setattr__
+    for label, class_id, score, box, track_id, details in rows:
+        fields = {
+            "label": label,
+            "class_id": class_id,
+            "score": score,
+            "box": box,
+            "track_id": track_id,
+            "keypoints": (),
+            "mask": None,
+            "classifications": (),
+            "outputs": {},
+            "value": None,
+        }
+        detection = new(Detection)
+        assign(detection, "__dict__", {**fields, **details} if details else fields)
+        detections.append(detection)
+    return tuple(detections)
+
+
+def dicts_of(rows: Iterable[Row]) -> list[dict[str, Any]]:
+    """What `Detection.to_dict` gives for each row."""
+    dicts = []
+    for row in rows:
+        label, class_id, score, box, track_id, details = row
+        data = {"label": label, "class_id": class_id, "score": score, "box": list(box)}
+        if track_id is not None:
+            data["track_id"] = track_id
+        dicts.append(detections_of([row])[0].to_dict() if details else data)
+    return dicts
+
+
+def write_answers(data: dict[str, Any], outputs: Outputs, value: Any) -> None:
+    if outputs:
+        data["outputs"] = plain(outputs)
+        data["output_types"] = {
+            name: {"dtype": array.dtype.name, "shape": list(array.shape)} for name, array in outputs.items()
+        }
+    if value is not None:
+        data["value"] = plain(value)
+
+
+def read_answers(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "classifications": map(Classification.from_dict, data.get("classifications", ())),
+        "outputs": {
+            name: np.array(data["outputs"][name], type["dtype"]).reshape(type["shape"])
+            for name, type in data.get("output_types", {}).items()
+        },
+        "value": data.get("value"),
+    }
