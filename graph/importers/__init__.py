@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
+from headrace.graph.tensor import Array, Tensor, TensorType
 from headrace.graph.writer import GraphWriter
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto | Graph"
 InputShapes = Mapping[str, Sequence[int]] | Callable[[str, tuple[int | None, ...]], Sequence[int]]
+Constants = Callable[[Mapping[str, TensorType]], Mapping[str, Array]]
 
 MAX_FILE_BYTES = 2**31 - 1  # the most that a protocol buffer or a FlatBuffer can address
 
@@ -27,20 +29,27 @@ _HEAD_BYTES = 512
 
 
 def read_model(
-    source: ModelSource, *, input_shapes: InputShapes | None = None, outputs: Sequence[str] | None = None
+    source: ModelSource,
+    *,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    bind: Constants | None = None,
+    suppressed: bool = True,
 ) -> Graph:
     """The graph of an ONNX or TFLite file, a ModelProto or a Graph.
 
     `input_shapes` fixes dynamic sizes. `outputs` names the tensors to compute, inner ones included.
+    `bind` gets the inputs' types, and gives values for those that are to be inputs no more.
+    Unless `suppressed`, a detector from a known exporter stops before its own suppression of boxes.
     """
     if isinstance(source, Graph):
-        return _adapt(source, input_shapes, outputs)
+        return _with_constants(_adapt(source, input_shapes, outputs), bind)
     if isinstance(source, str | os.PathLike):
         source = Path(source)
         if _is_tflite(source):
             from headrace.graph.importers.tflite import import_tflite
 
-            return import_tflite(source, input_shapes=input_shapes, outputs=outputs)
+            return _with_constants(import_tflite(source, input_shapes=input_shapes, outputs=outputs), bind)
 
     from onnx import ModelProto
 
@@ -51,7 +60,7 @@ def read_model(
             f"A model cannot be of type {type(source).__name__}. "
             "Pass the path of an .onnx or .tflite file, an onnx.ModelProto or a Graph."
         )
-    return import_onnx(source, input_shapes=input_shapes, outputs=outputs)
+    return import_onnx(source, input_shapes=input_shapes, outputs=outputs, bind=bind, suppressed=suppressed)
 
 
 def inner_tensors(source: ModelSource) -> dict[str, str]:
@@ -134,3 +143,22 @@ def _adapt(graph: Graph, input_shapes: InputShapes | None, outputs: Sequence[str
         raise UsageError(f"The graph has no tensor named {unknown[0]!r}. The closest names are {close}.")
     chosen = {name: tensors[name] for name in (*outputs, *graph.states.values())}
     return GraphWriter.extending(graph).finish(chosen, metadata=graph.metadata, states=graph.states)
+
+
+def _with_constants(graph: Graph, bind: Constants | None) -> Graph:
+    types = {each.name: each.type for each in graph.inputs if each.name not in graph.states}
+    if not (values := bind and bind(types)):
+        return graph
+    writer = GraphWriter()
+    copies = {
+        each: Tensor(each.name, each.type, values[each.name])
+        if each.name in values
+        else writer.input(each.name, each.type)
+        for each in graph.inputs
+    }
+    for node in graph.nodes:
+        writer.scope, writer.backend = node.name, node.backend
+        results = writer.apply_many(node.op, *(copies.get(each, each) for each in node.inputs))
+        copies.update(zip(node.outputs, results, strict=True))
+    outputs = {name: copies.get(tensor, tensor) for name, tensor in graph.outputs.items()}
+    return writer.finish(outputs, metadata=graph.metadata, states=graph.states)

@@ -1,23 +1,26 @@
 """`load`: from a file, a name or a graph to a model that knows how to be fed and read."""
 
-import functools
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from headrace.errors import ModelError, UsageError
-from headrace.graph.graph import Graph
-from headrace.graph.importers import ModelSource, read_model
+from headrace.graph.importers import ModelSource
 from headrace.stages.models.classes import choose_classes
+from headrace.stages.models.families import recognised_preset
 from headrace.stages.models.heads.custom import HeadFunction, raw_head, user_head
 from headrace.stages.models.heads.head import Head, Reading
+from headrace.stages.models.inputs import SideInputs
 from headrace.stages.models.labels import Labels, LabelSource, read_labels
 from headrace.stages.models.metadata import stated_labels, stated_preset, stated_size
 from headrace.stages.models.model import Model
+from headrace.stages.models.network import NetworkReader
 from headrace.stages.models.overrides import Overrides
-from headrace.stages.models.presets import advice, find_preset, make_head
-from headrace.stages.pictures.feed import Channels, picture_axes, picture_input
+from headrace.stages.models.presets import advice, find_preset, make_head, variant_of
+from headrace.stages.pictures.feed import Channels, picture_input
 from headrace.stages.pictures.transform import Align, Fit, Size
 
 TRIAL_SIZE = (640, 640)  # lets a model with open sizes be read far enough to see its metadata
@@ -41,12 +44,13 @@ def load(
     max_detections: int | None = None,
     classes: Iterable[str | int] | str | None = None,
     outputs: Sequence[str] | str | None = None,
+    inputs: Mapping[str, ArrayLike] | None = None,
 ) -> Model:
     """Read a model from a path, a zoo name, `hf://owner/repo/file`, a ModelProto or a Graph.
 
     `preset` says how to feed and read it, and every other argument overrides one part of that. `size` is
     (width, height). The input is (pixel - mean) / std, with pixels and `pad` from 0 to 255. With `head` or
-    `outputs`, the preset only feeds the model.
+    `outputs`, the preset only feeds the model. `inputs` holds constants for inputs other than the picture.
 
     This blocks while it downloads and parses. In an async program, call it in a thread or before the loop.
     """
@@ -68,20 +72,27 @@ def load(
         raise UsageError(f"head cannot be {head!r}. Give a function (outputs, context), or use preset=.")
     wanted = list(classes) if isinstance(classes, Iterator) else classes
     given = None if labels is None else read_labels(labels)
-    first_size = overrides.size or (None if preset is None else find_preset(preset, {}).size)
+    first_size = overrides.size or (None if preset is None else find_preset(preset).size)
     name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
-    reader = NetworkReader(fetched(source, overrides.size), _output_names(outputs))
+    user_reads = head is not None or outputs is not None
+    reader = NetworkReader(
+        fetched(source, overrides.size),
+        _output_names(outputs),
+        SideInputs(inputs),
+        for_preset=not user_reads and preset != "raw",
+    )
     network = reader.read(first_size or TRIAL_SIZE)
 
-    user_reads = head is not None or outputs is not None
-    preset = preset or stated_preset(network.metadata) or ("raw" if user_reads else None)
+    preset = (
+        preset or stated_preset(network.metadata) or ("raw" if user_reads else recognised_preset(network))
+    )
     if preset is None:
         target = picture_input(network)[1]
         raise UsageError(
             "The model does not say how to feed and read it, so name a preset (preset= or --preset). "
             + advice(network, (target.width, target.height))
         )
-    chosen = find_preset(preset, network.metadata)
+    chosen = variant_of(find_preset(preset), network)
     if reader.open_input is not None and overrides.size is None:
         final_size = stated_size(network.metadata) or chosen.size
         if final_size is None:
@@ -103,7 +114,7 @@ def load(
             built = raw_head(network, reading) if user_reads else make_head(chosen, network, reading)
         return Model(name, chosen.name, network, feed, built, names)
 
-    return with_labels(stated_labels(network.metadata)) if given is None else given.settle(with_labels)
+    return with_labels(stated_labels(network)) if given is None else given.settle(with_labels)
 
 
 def fetched(source: ModelSource, size: Size | None) -> ModelSource:
@@ -135,35 +146,3 @@ def _output_names(outputs: Sequence[str] | str | None) -> Sequence[str] | None:
             "`headrace inspect MODEL --tensors` shows them."
         )
     return names
-
-
-class NetworkReader:
-    """Reads a model's network, filling in the sizes that its input leaves open."""
-
-    def __init__(self, source: ModelSource, outputs: Sequence[str] | None) -> None:
-        self.open_input: str | None = None  # describes the input, once a size had to be filled in
-        self._source = source
-        self._outputs = outputs
-
-    def read(self, size: Size) -> Graph:
-        return read_model(
-            self._source, input_shapes=functools.partial(self._shape, size=size), outputs=self._outputs
-        )
-
-    def _shape(self, name: str, declared: tuple[int | None, ...], size: Size) -> list[int]:
-        shape = list(declared)
-        if len(shape) == 4 and shape[1] is None and shape[3] not in (1, 3):
-            shape[1] = 3  # some exporters leave even the channels open
-        described = f"The input {name!r} {['?' if side is None else side for side in declared]}".replace(
-            "'?'", "?"
-        )
-        axes = picture_axes(tuple(shape))
-        if axes is None and None in shape[1:]:
-            raise ModelError(
-                f"{described} is not a picture and leaves its size open. Run such a model through "
-                "headrace.Engine, with input_shapes."
-            )
-        for axis, side in zip(axes[1:] if axes else (), reversed(size), strict=False):
-            if shape[axis] is None:
-                shape[axis], self.open_input = side, described
-        return [1 if side is None else side for side in shape]

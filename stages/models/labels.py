@@ -26,13 +26,15 @@ LabelSource = str | os.PathLike[str] | Iterable[str] | Mapping[int, str]
 Built = TypeVar("Built")
 
 
+def _distinct(readings: Iterable[Labels]) -> tuple[Labels, ...]:
+    return tuple(dict.fromkeys(filter(None, readings)))
+
+
 @attrs.frozen
 class LabelReadings:
     """The ways to read some labels. If there are several, `doubt` says why."""
 
-    readings: tuple[Labels, ...] = attrs.field(
-        converter=lambda each: tuple(dict.fromkeys(filter(None, each)))
-    )
+    readings: tuple[Labels, ...] = attrs.field(converter=_distinct)
     doubt: str = ""
 
     def settle(self, build: Callable[[Labels], Built]) -> Built:

@@ -12,6 +12,7 @@ import numpy as np
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Tensor
+from headrace.log import get_logger
 from headrace.stages.models.presets import Preset
 from headrace.stages.pictures.feed import Channels, Feed, Levels, picture_input
 from headrace.stages.pictures.transform import Align, Fit, Size
@@ -64,6 +65,8 @@ class Overrides:
         if is_integer and self.mean is None and self.std is None:
             # A quantised input spans the pixels' range, whatever real values it stands for.
             return (1.0,) * 3, (float(np.iinfo(tensor.dtype).min),) * 3
+        if preset.doubt and self.mean is None and self.std is None:
+            get_logger(__name__).warning(preset.doubt)
         mean = np.array(self.mean or _reordered(preset.mean, preset.channels, channels))
         std = np.array(self.std or _reordered(preset.std, preset.channels, channels))
         gain, bias = 1 / std, -mean / std

@@ -54,7 +54,7 @@ def picture_input(graph: Graph) -> tuple[Tensor, InputFormat]:
     if len(inputs) != 1:
         raise ModelError(
             f"A video model takes one input, the picture, and this one takes {len(inputs)}: {listed}. "
-            "Export it with the others as constants, or feed them yourself through headrace.Engine."
+            "Give the others constants with load(inputs=...), or feed them yourself through headrace.Engine."
         )
     (tensor,) = inputs
     axes = picture_axes(tensor.shape)

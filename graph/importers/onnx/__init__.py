@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto
 
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
-from headrace.graph.importers import InputShapes
+from headrace.graph.importers import Constants, InputShapes
 from headrace.graph.importers.onnx import (  # noqa: F401  (these register their handlers)
     constants,
     control,
@@ -24,6 +24,7 @@ from headrace.graph.importers.onnx import (  # noqa: F401  (these register their
 from headrace.graph.importers.onnx.file import declared_shape, numpy_dtype, read_file
 from headrace.graph.importers.onnx.registry import Unsupported
 from headrace.graph.importers.onnx.structure import initializers
+from headrace.graph.importers.onnx.suppression import before_suppression
 from headrace.graph.importers.onnx.walker import Walker
 from headrace.graph.importers.shapes import fix_input_shapes
 from headrace.graph.passes.halves import widen_halves
@@ -35,8 +36,10 @@ def import_onnx(
     *,
     input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
+    bind: Constants | None = None,
+    suppressed: bool = True,
 ) -> Graph:
-    """The graph of a model. `input_shapes` fixes dynamic sizes, and `outputs` may name inner tensors.
+    """The graph of a model. The arguments are those of `read_model`.
 
     A node that Headrace cannot express becomes an opaque one, for the onnxruntime backend.
     """
@@ -48,10 +51,10 @@ def import_onnx(
         raise ModelError(
             f"{title} is not a whole ONNX model: it lacks outputs or an opset. Download or export it again."
         )
-    walker = Walker(model, path)
-    results = walker.import_graph(_input_types(model.graph, input_shapes), outputs)
-    metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
-    return widen_halves(walker.writer.finish(results, metadata=metadata))
+    walker = Walker(model if suppressed else before_suppression(model), path)
+    types = _input_types(model.graph, input_shapes)
+    results = walker.import_graph(types, bind(types) if bind else {}, outputs)
+    return widen_halves(walker.writer.finish(results, metadata=walker.metadata))
 
 
 def _input_types(graph: GraphProto, input_shapes: InputShapes | None) -> dict[str, TensorType]:

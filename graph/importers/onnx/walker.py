@@ -11,6 +11,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorP
 from onnx.shape_inference import InferenceError
 
 from headrace.errors import ModelError, UsageError
+from headrace.graph.importers.advice import remedy
 from headrace.graph.importers.onnx import functions, structure
 from headrace.graph.importers.onnx.fallback import write_opaque
 from headrace.graph.importers.onnx.file import read_sparse_tensor, read_tensor
@@ -30,6 +31,7 @@ class Walker:
     def __init__(self, model: ModelProto, path: Path | None) -> None:
         self.model = model
         self.path = path
+        self.metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
         self.writer = GraphWriter()
         self.inputs: list[Tensor] = []
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
@@ -38,13 +40,16 @@ class Walker:
         self._folded_bytes = 0
 
     def import_graph(
-        self, inputs: Mapping[str, TensorType], outputs: Sequence[str] | None
+        self, inputs: Mapping[str, TensorType], constants: Mapping[str, Array], outputs: Sequence[str] | None
     ) -> dict[str, Tensor]:
         graph = self.model.graph
         expect(len(graph.node) <= MAX_NODES, f"a model of at most {MAX_NODES} nodes", len(graph.node))
-        self.inputs = [self.writer.input(name, type) for name, type in inputs.items()]
+        self.inputs = [
+            self.writer.input(name, type) for name, type in inputs.items() if name not in constants
+        ]
         scope = Scope(collections.ChainMap(), structure.opsets(self.model.opset_import))
         scope.values.update({**structure.initializers(graph), **{each.name: each for each in self.inputs}})
+        scope.values.update({name: self.constant(value, name) for name, value in constants.items()})
         if outputs is not None:
             _check_names(outputs, [*scope.values, *(name for node in graph.node for name in node.output)])
         names = [each.name for each in graph.output] if outputs is None else outputs
@@ -170,8 +175,7 @@ class Walker:
             f"  {reason} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
             for reason, names in self._refusals.items()
         ]
-        remedy = "Export the model without them, or pass outputs=[...] to stop at tensors before them."
-        return "\n".join(["The model has ops that Headrace cannot run:", *lines, remedy])
+        return "\n".join(["The model has ops that Headrace cannot run:", *lines, remedy(self.metadata)])
 
 
 @contextlib.contextmanager

@@ -7,10 +7,12 @@ from pathlib import Path
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.importers import InputShapes
+from headrace.graph.importers.advice import remedy
 from headrace.graph.importers.shapes import fix_input_shapes
 from headrace.graph.importers.tflite import arithmetic, movement, recurrent, selection, spatial
 from headrace.graph.importers.tflite.call import Call
 from headrace.graph.importers.tflite.file import File, FileOperator, FileTensor, read_file
+from headrace.graph.importers.tflite.metadata import appended_metadata
 from headrace.graph.layers import rearrange
 from headrace.graph.op import expect
 from headrace.graph.tensor import Tensor
@@ -35,11 +37,11 @@ def import_tflite(
     if not wanted:
         raise ModelError(f"TFLite file {str(path)!r} has no outputs. Download or convert it again.")
     operators = _needed(file.operators, wanted)
-    _refuse_unsupported(operators, [*file.inputs, *wanted])
+    metadata = appended_metadata(path) | {"format": "tflite"}
+    _refuse_unsupported(operators, [*file.inputs, *wanted], remedy(metadata))
     importer = _Importer(file.inputs, input_shapes)
     for operator in operators:
         importer.convert(operator)
-    metadata = {"format": "tflite"}
     for operator in operators:
         if operator.kind == selection.POST_PROCESS:
             metadata["class_count"] = str(selection.post_process_settings(operator).classes)
@@ -117,7 +119,7 @@ def _needed(operators: Sequence[FileOperator], wanted: Iterable[FileTensor]) -> 
     return kept[::-1]
 
 
-def _refuse_unsupported(operators: Sequence[FileOperator], ends: Sequence[FileTensor]) -> None:
+def _refuse_unsupported(operators: Sequence[FileOperator], ends: Sequence[FileTensor], advice: str) -> None:
     refusals: dict[str, list[str]] = {}  # reason: tensor names
     tensors = dict.fromkeys(ends)
     for operator in operators:
@@ -132,5 +134,4 @@ def _refuse_unsupported(operators: Sequence[FileOperator], ends: Sequence[FileTe
             f"  {reason} (at {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
             for reason, names in refusals.items()
         ]
-        remedy = "Convert the model without them, or pass outputs=[...] to stop at tensors before them."
-        raise ModelError("\n".join(["The model has TFLite ops that Headrace cannot run:", *lines, remedy]))
+        raise ModelError("\n".join(["The model has TFLite ops that Headrace cannot run:", *lines, advice]))

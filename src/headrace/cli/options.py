@@ -60,7 +60,10 @@ model_options = _group(
     "model_settings",
     {
         "preset": _option(
-            "NAME", str, "How to feed and read the model: imagenet, yolo, yolox, ssd, detr, segment or raw."
+            "NAME",
+            str,
+            "How to feed and read the model: imagenet, yolo, yolox, ssd, detr, rtdetr, rfdetr, paddle, "
+            "segment or raw.",
         ),
         "labels": _option("FILE", str, "Class names: one on each line, or as JSON or YAML."),
         "score": _option("S", float, "The lowest score to report."),

@@ -9,8 +9,9 @@ import click
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.importers import read_model
-from headrace.loading import TRIAL_SIZE, NetworkReader, fetched, load
+from headrace.loading import TRIAL_SIZE, fetched, load
 from headrace.stages.models.metadata import stated_size
+from headrace.stages.models.network import NetworkReader
 
 
 def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:

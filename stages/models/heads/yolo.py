@@ -2,20 +2,32 @@
 
 import re
 
+import attrs
+
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
+from headrace.graph.ops.movement import Concat
 from headrace.graph.tensor import Tensor
+from headrace.stages.models.heads import tails
 from headrace.stages.models.heads.boxes import BoxFilter, Detector, DetectorWriter
 from headrace.stages.models.heads.classifier import classifier_head
+from headrace.stages.models.heads.detr import corners_in_pixels
 from headrace.stages.models.heads.grids import strides_of
-from headrace.stages.models.heads.head import Head, MisfitError, Reading, network_outputs
+from headrace.stages.models.heads.head import (
+    Head,
+    MisfitError,
+    Reading,
+    ends_in_probabilities,
+    network_outputs,
+)
 from headrace.stages.models.heads.instances import PROTOTYPES, Keypoints, Masks
-from headrace.stages.models.metadata import stated_class_count
+from headrace.stages.models.heads.segment import segment_head
+from headrace.stages.models.metadata import stated_class_count, stated_suppression
 from headrace.stages.pictures.feed import picture_input
 
+_SCORE, _IOU = 0.25, 0.7
 _ANCHORS_PER_CELL = 3  # in YOLOv5
-_TASKS = ("detect", "segment", "pose", "classify")
-_OTHER_WAYS = "Read it with your own head=, or use the preset 'raw'."
+_TASKS = ("detect", "segment", "pose", "classify", "semantic")
 _FORMS = (
     "one output [1, 4 + classes, boxes], [1, boxes, 6] (end to end) or [1, anchors, 5 + classes] (v5), "
     "which may carry keypoints, or mask weights for a second output [1, prototypes, H, W]"
@@ -24,23 +36,57 @@ _FORMS = (
 
 def yolo_head(network: Graph, reading: Reading) -> Head:
     task = network.metadata.get("task", "detect")
-    if task == "classify":
-        return classifier_head(network, reading)
     if task not in _TASKS:
         raise ModelError(
-            f"This model's task is {task!r}{' (oriented boxes)' if task == 'obb' else ''}, and the preset "
-            f"'yolo' reads only {', '.join(map(repr, _TASKS))}. {_OTHER_WAYS}"
+            f"This model's task is {task!r}, and the preset 'yolo' reads {', '.join(map(repr, _TASKS))}. "
+            "Read it with your own head=, or use the preset 'raw'."
         )
-    if network.metadata.get("head") == "RTDETRDecoder":
-        raise ModelError(f"This is an RT-DETR export, which the preset 'yolo' does not read. {_OTHER_WAYS}")
-    return _Builder(network, reading).detector()
+    if task == "classify":
+        return classifier_head(network, reading)
+    if task == "semantic":
+        return segment_head(network, reading)
+    return _rtdetr_head(network, reading) if is_rtdetr(network) else _Builder(network, reading).detector()
+
+
+def is_rtdetr(network: Graph) -> bool:
+    """Older exports do not name their head. No YOLO's boxes come straight from a sigmoid."""
+    if "head" in network.metadata:
+        return network.metadata["head"] == "RTDETRDecoder"
+    parts = _joined_columns(network)
+    return len(parts) == 2 and parts[0].shape[2] == 4 and ends_in_probabilities(network, parts[0])
+
+
+def _joined_columns(network: Graph) -> tuple[Tensor, ...]:
+    """The tensors that lie side by side in the output."""
+    output = next(iter(network.outputs.values()))
+    nodes = reversed(tails.tail_of(network, output) if output.rank == 3 else ())
+    join = next((node for node in nodes if isinstance(node.op, Concat)), None)
+    return join.inputs if join and join.op == Concat(2) and join.outputs[0].shape == output.shape else ()
+
+
+def _rtdetr_head(network: Graph, reading: Reading) -> Detector:
+    """A centre and a size in fractions, then a score and a class, or in older exports each class's score."""
+    expected = "RT-DETR's one output, [1, queries, 6] or [1, queries, 4 + classes]"
+    writer = DetectorWriter.after(network)
+    table = writer.only_table(network_outputs(network).values(), expected)
+    if table.shape[1] < 5:
+        raise MisfitError(expected)
+    best = writer.columns(table, 4, None)
+    if table.shape[1] != 6 or len(_joined_columns(network)) == 2:
+        best = writer.best_class(best, reading.classes)
+    elif count := stated_class_count(network.metadata):
+        reading.classes.check_count(count)
+    tables = [best, corners_in_pixels(writer, table, reading)]
+    return writer.detector(network, tables, BoxFilter.of(reading, score=_SCORE, iou=None))
 
 
 class _Builder:
     def __init__(self, network: Graph, reading: Reading) -> None:
         self._network, self._reading = network, reading
         self._writer = DetectorWriter.after(network)
-        self._outputs = sorted(network_outputs(network).values(), key=lambda output: output.rank)
+        # YOLOv5 and v7 may add each grid's undecoded [1, anchors, H, W, 5 + classes].
+        outputs = [output for output in network_outputs(network).values() if output.rank != 5]
+        self._outputs = sorted(outputs, key=lambda output: output.rank)
         self._is_tflite = network.metadata.get("format") == "tflite"
         self._channels_last = picture_input(network)[1].channels_last
         self._others: dict[str, Tensor] = {}
@@ -51,15 +97,17 @@ class _Builder:
         rows, columns = table.shape
         size, labels = self._reading.input_size, self._reading.classes.labels
         extra = 0 if self._extra is None else self._extra.columns
+        if stated_suppression(self._network.metadata) and columns == 6 + extra:
+            return self._listed(table)
         # YOLOv5's own exports state no task. A table with one row for each cell is YOLOX's.
         untold = "task" not in self._network.metadata
         if untold and columns >= 6 + extra and strides_of(size, rows / _ANCHORS_PER_CELL):
-            return self._from_centres(table, 5, columns - extra)
+            return self._from_grids(table, 5, columns - extra)
         if columns == 6 + extra and not (untold and strides_of(size, rows)):
-            return self._end_to_end(table)
+            return self._listed(table)
         fits_labels = labels and rows == 4 + len(labels) + extra
         if rows > 4 + extra and (columns > rows or strides_of(size, columns) or fits_labels):
-            return self._from_centres(self._writer.transpose(table, (1, 0)), 4, rows - extra)
+            return self._from_grids(self._writer.transpose(table, (1, 0)), 4, rows - extra)
         raise MisfitError(_FORMS)
 
     def _find_extra(self) -> Keypoints | Masks | None:
@@ -84,28 +132,46 @@ class _Builder:
             raise MisfitError(_FORMS)
         return None
 
-    def _from_centres(self, table: Tensor, first_score: int, first_extra: int) -> Detector:
-        writer = self._writer
-        centres, sizes = writer.pairs(table, 0), writer.pairs(table, 2)
-        if self._is_tflite:  # its boxes are fractions of the input
-            centres, sizes = (
-                writer.from_fractions(each, self._reading.input_size) for each in (centres, sizes)
-            )
+    def _from_grids(self, table: Tensor, first_score: int, first_extra: int) -> Detector:
+        """A row for each cell. The graph shows its units, which vary with the exporter and its version."""
+        writer, width = self._writer, self._reading.input_size[0]
+        rest = tails.at_rest(writer, table)
+        units = tails.units_across(rest[:, 0], width)
+        in_fractions = self._is_tflite if units is None else units == 1
+        first, second = (self._in_pixels(writer.pairs(table, at), in_fractions) for at in (0, 2))
+        if units is not None and tails.holds_corners(rest):
+            boxes = writer.reshape(writer.apply(Concat(1), first, second), (table.shape[0], 4))
+        else:
+            boxes = writer.corners(first, second)
         objectness = [writer.columns(table, 4, 5)] if first_score == 5 else []
         scores = writer.columns(table, first_score, first_extra)
         best = writer.best_class(scores, self._reading.classes, *objectness)
-        return self._finish(table, [best, writer.corners(centres, sizes)], iou=0.7)
+        if isinstance(self._extra, Keypoints) and (units := tails.units_across(rest[:, first_extra], width)):
+            in_fractions = units == 1
+        return self._finish(
+            table, [best, boxes], in_fractions, BoxFilter.of(self._reading, score=_SCORE, iou=_IOU)
+        )
 
-    def _end_to_end(self, table: Tensor) -> Detector:
-        boxes = self._writer.columns(table, 0, 4)
-        if self._is_tflite and self._channels_last:  # its NCHW end-to-end exports give pixels
-            boxes = self._writer.from_fractions(boxes, self._reading.input_size * 2)
+    def _listed(self, table: Tensor) -> Detector:
+        """Rows of two corners, a score and a class: from an end-to-end model, or ahead of `nms=True`."""
+        in_fractions = self._is_tflite and self._channels_last  # its NCHW end-to-end exports give pixels
+        boxes = self._in_pixels(self._writer.columns(table, 0, 4), in_fractions)
         if count := stated_class_count(self._network.metadata):
             self._reading.classes.check_count(count)
-        return self._finish(table, [self._writer.columns(table, 4, 6), boxes], iou=None)
+        stated = stated_suppression(self._network.metadata)
+        most = self._reading.max_detections or int(stated.get("max_detections", 0)) or None
+        reading = attrs.evolve(self._reading, max_detections=most)
+        filter = BoxFilter.of(reading, score=max(_SCORE, stated.get("score", 0)), iou=stated.get("iou"))
+        return self._finish(table, [self._writer.columns(table, 4, 6), boxes], in_fractions, filter)
 
-    def _finish(self, table: Tensor, tables: list[Tensor], iou: float | None) -> Detector:
-        if self._extra is not None:
-            tables.append(self._writer.columns(table, -self._extra.columns, None))
-        filter = BoxFilter.of(self._reading, score=0.25, iou=iou)
-        return self._writer.detector(self._network, tables, filter, self._extra, **self._others)
+    def _in_pixels(self, points: Tensor, in_fractions: bool) -> Tensor:
+        sides = self._reading.input_size * (points.shape[-1] // 2)
+        return self._writer.from_fractions(points, sides) if in_fractions else points
+
+    def _finish(self, table: Tensor, tables: list[Tensor], in_fractions: bool, filter: BoxFilter) -> Detector:
+        if (extra := self._extra) is not None:
+            tables.append(self._writer.columns(table, -extra.columns, None))
+        if isinstance(extra, Keypoints) and in_fractions:
+            sides = (*self._reading.input_size, 1)[: extra.length] * extra.count
+            tables[-1] = self._writer.from_fractions(tables[-1], sides)
+        return self._writer.detector(self._network, tables, filter, extra, **self._others)

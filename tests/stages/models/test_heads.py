@@ -122,9 +122,8 @@ def test_suppression_matches_opencv(seed, where):
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
-        ({"task": "obb"}, "'obb' .oriented boxes"),
         ({"task": "depth"}, "'depth'"),
-        ({"head": "RTDETRDecoder"}, "RT-DETR"),
+        ({"task": "pose"}, "kpt_shape"),
     ],
 )
 def test_yolo_refuses_by_name_what_it_cannot_read(metadata, message):
