@@ -86,6 +86,9 @@ def conversion(value: str, source: np.dtype[Any], target: np.dtype[Any], width: 
         return f"{value} != 0"
     if c_type(source) == c_type(target):
         return value
+    if (c_type(source), c_type(target)) == ("int", "long"):
+        # Mesa 22 miscompiles a plainly widened int: it is never less than a constant.
+        return f"upsample({value} >> 31, as_{c_type(np.dtype(np.uint32), width)}({value}))"
     if source.kind == "f" and target.itemsize < 4:  # so that values out of range wrap on every device
         value = f"convert_{c_type(np.dtype(np.int32), width)}({value})"
     return f"convert_{c_type(target, width)}({value})"

@@ -1,8 +1,11 @@
 {# Macros of the kernels that index by data. #}
 
-{# Defines `is_inside` and, where that holds, the `place` from 0 that an index stands for. #}
-{% macro checked_place(index, size) %}
-const long given = {{ index }};
+{#
+Defines `is_inside` and, where that holds, the `place` from 0 that an index stands for. An int is not widened:
+Mesa 22 would find it never less than a constant.
+#}
+{% macro checked_place(indices, index, size) %}
+const {{ "int" if indices.type() == "int" else "long" }} given = {{ indices.load(index) }};
 const bool is_inside = given >= -{{ size }} && given < {{ size }};
 const int place = (int)(given < 0 ? given + {{ size }} : given);
 {% endmacro %}

@@ -4,7 +4,7 @@
 {% block line %}
 {% set source, destination = {kept: "line", (along,): "at"}, {kept: "line", (along,): "place"} %}
 for (int at = 0; at < {{ indices.shape[along] }}; at++) {
-    {{ checked_place(indices.load(source), y.shape[along]) }}
+    {{ checked_place(indices, source, y.shape[along]) }}
     if (!is_inside) continue;
     {{ y.type() }} value = {{ updates.load(source) }};
 {% if reduction != "none" %}

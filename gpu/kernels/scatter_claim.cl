@@ -2,6 +2,6 @@
 {% extends "each_line.cl" %}
 {% from "indexing.cl" import checked_place %}
 {% block line %}
-{{ checked_place(indices.load({kept: "line", (along,): "member"}), winners.shape[along]) }}
+{{ checked_place(indices, {kept: "line", (along,): "member"}, winners.shape[along]) }}
 if (is_inside) atomic_max(winners + ({{ winners.at({kept: "line", (along,): "place"}) }}), member);
 {% endblock %}
