@@ -39,6 +39,7 @@ def as_classifications(items: Iterable[Classification]) -> tuple[Classification,
 class Detection:
     """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels.
 
+    An oriented box has four `corners`, in turn around it, and `box` is the upright one that holds them.
     `classifications`, `outputs` and `value` hold a second model's answer for its crop.
     """
 
@@ -48,6 +49,9 @@ class Detection:
     box: Box = attrs.field(converter=as_box)
     track_id: int | None = None
     keypoints: Points = attrs.field(default=(), converter=as_points, kw_only=True)
+    corners: Points | None = attrs.field(
+        default=None, converter=attrs.converters.optional(as_points), kw_only=True
+    )
     mask: Mask | None = attrs.field(default=None, kw_only=True)
     classifications: tuple[Classification, ...] = attrs.field(
         default=(), converter=as_classifications, kw_only=True
@@ -66,6 +70,8 @@ class Detection:
             data["track_id"] = int(self.track_id)
         if self.keypoints:
             data["keypoints"] = plain(self.keypoints)
+        if self.corners is not None:
+            data["corners"] = plain(self.corners)
         if self.mask is not None:
             data["mask"] = self.mask.to_dict()
         if self.classifications:
@@ -79,6 +85,7 @@ class Detection:
             **{key: data[key] for key in ("label", "class_id", "score", "box")},
             track_id=data.get("track_id"),
             keypoints=data.get("keypoints", ()),
+            corners=data.get("corners"),
             mask=Mask.from_dict(data["mask"]) if "mask" in data else None,
             **read_answers(data),
         )
@@ -95,6 +102,7 @@ def detections_of(rows: Iterable[Row]) -> tuple[Detection, ...]:
             "box": box,
             "track_id": track_id,
             "keypoints": (),
+            "corners": None,
             "mask": None,
             "classifications": (),
             "outputs": {},

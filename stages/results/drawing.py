@@ -157,7 +157,13 @@ class _Canvas:
 
     def outline(self, detection: Detection) -> None:
         colour = _colour(detection)
-        self._draw.rectangle(self._box(detection), outline=colour, width=self._line)
+        if detection.corners and np.isfinite(detection.corners).all():
+            ring = [
+                (x * self._scale, y * self._scale) for x, y in (*detection.corners, *detection.corners[:2])
+            ]
+            self._draw.line(ring, colour, self._line, joint="curve")
+        else:
+            self._draw.rectangle(self._box(detection), outline=colour, width=self._line)
         points = {
             index: (x * self._scale, y * self._scale)
             for index, (x, y, *confidence) in enumerate(detection.keypoints)

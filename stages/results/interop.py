@@ -1,7 +1,7 @@
 """Results in the types of other libraries."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,11 @@ def to_supervision(detections: Sequence[Detection]) -> "supervision.Detections":
             f"Cannot import supervision: {error}. Install it: pip install 'headrace[supervision]'"
         ) from None
     masks = [each.mask.to_array() for each in detections if each.mask is not None]
+    data: dict[str, Any] = {"class_name": np.array([each.label for each in detections], str)}
+    if detections and all(each.corners for each in detections):
+        data[supervision.config.ORIENTED_BOX_COORDINATES] = np.array(
+            [each.corners for each in detections], np.float32
+        )
     return supervision.Detections(
         xyxy=np.array([each.box for each in detections], np.float32).reshape(-1, 4),
         mask=np.stack(masks) if masks and len(masks) == len(detections) else None,
@@ -30,5 +35,5 @@ def to_supervision(detections: Sequence[Detection]) -> "supervision.Detections":
         tracker_id=np.array(
             [_NO_TRACK if each.track_id is None else each.track_id for each in detections], int
         ),
-        data={"class_name": np.array([each.label for each in detections], str)},
+        data=data,
     )

@@ -59,6 +59,7 @@ class BoxFilter:
     iou: float | None  # None where the model or the device leaves no duplicates
     max_detections: int
     weak_score: float = 1.0  # boxes from here up to `score` go to the tracker
+    across_classes: bool = False  # whether a box suppresses those of other classes too
 
     @classmethod
     def of(cls, reading: Reading, *, score: float, iou: float | None) -> Self:
@@ -200,5 +201,7 @@ class DetectorWriter(HeadWriter):
         **others: Tensor,
     ) -> Detector:
         """`tables`, side by side, have the first `ROW_LENGTH` columns and then those of `extra`."""
-        graph = self.select_rows(network, tables, filter.score, filter.capacity, filter.iou, **others)
+        graph = self.select_rows(
+            network, tables, filter.score, filter.capacity, filter.iou, filter.across_classes, **others
+        )
         return Detector(graph, attrs.evolve(filter, iou=None), extra)

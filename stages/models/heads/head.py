@@ -102,19 +102,23 @@ class HeadWriter(GraphWriter):
         threshold: float,
         capacity: int,
         iou: float | None = None,
+        across_classes: bool = False,
+        /,
         **others: Tensor,
     ) -> Graph:
         """End with the best rows of the tables, whose first column is the score. See `selected_rows`.
 
-        With `iou`, a class and a box follow the score, and boxes are suppressed within each class.
+        With `iou`, a class and a box follow the score, and boxes are suppressed within or across classes.
         """
         op = SelectRows(threshold, min(capacity, tables[0].shape[0]))
         rows, count = self.apply_many(op, *tables)
         if iou is not None:
-            rows, count = self._survivors(rows, count, iou)
+            rows, count = self._survivors(rows, count, iou, across_classes)
         return self.replace_outputs(network, {_ROWS: rows, _COUNT: count, **others})
 
-    def _survivors(self, rows: Tensor, count: Tensor, iou: float) -> tuple[Tensor, Tensor]:
+    def _survivors(
+        self, rows: Tensor, count: Tensor, iou: float, across_classes: bool
+    ) -> tuple[Tensor, Tensor]:
         length = rows.shape[0]
         table = self.reshape(rows, (1, 1, *rows.shape))
         scores, labels = (
@@ -125,7 +129,7 @@ class HeadWriter(GraphWriter):
             NonMaxSuppression(length, iou),
             sliced(self, table, {3: slice(2, 6)}),
             self.map("where", is_real, scores, -np.inf),
-            labels,
+            *([] if across_classes else [labels]),
         )
         return gather(self, rows, self.reshape(kept, (length,))), self.reshape(count, (1,))
 

@@ -1,4 +1,4 @@
-"""The head of Ultralytics' exports: boxes, alone or with keypoints or masks."""
+"""The head of Ultralytics' exports: boxes, upright or oriented, alone or with keypoints or masks."""
 
 import re
 
@@ -21,16 +21,17 @@ from headrace.stages.models.heads.head import (
     network_outputs,
 )
 from headrace.stages.models.heads.instances import PROTOTYPES, Keypoints, Masks
+from headrace.stages.models.heads.oriented import OrientedDetector
 from headrace.stages.models.heads.segment import segment_head
 from headrace.stages.models.metadata import stated_class_count, stated_suppression
 from headrace.stages.pictures.feed import picture_input
 
 _SCORE, _IOU = 0.25, 0.7
 _ANCHORS_PER_CELL = 3  # in YOLOv5
-_TASKS = ("detect", "segment", "pose", "classify", "semantic")
+_TASKS = ("detect", "segment", "pose", "obb", "classify", "semantic")
 _FORMS = (
     "one output [1, 4 + classes, boxes], [1, boxes, 6] (end to end) or [1, anchors, 5 + classes] (v5), "
-    "which may carry keypoints, or mask weights for a second output [1, prototypes, H, W]"
+    "which may carry an angle, keypoints, or mask weights for a second output [1, prototypes, H, W]"
 )
 
 
@@ -91,12 +92,13 @@ class _Builder:
         self._channels_last = picture_input(network)[1].channels_last
         self._others: dict[str, Tensor] = {}
         self._extra = self._find_extra()
+        self._is_oriented = network.metadata.get("task") == "obb"
 
     def detector(self) -> Detector:
         table = self._writer.only_table(self._outputs, _FORMS)
         rows, columns = table.shape
         size, labels = self._reading.input_size, self._reading.classes.labels
-        extra = 0 if self._extra is None else self._extra.columns
+        extra = int(self._is_oriented) if self._extra is None else self._extra.columns
         if stated_suppression(self._network.metadata) and columns == 6 + extra:
             return self._listed(table)
         # YOLOv5's own exports state no task. A table with one row for each cell is YOLOX's.
@@ -139,7 +141,7 @@ class _Builder:
         units = tails.units_across(rest[:, 0], width)
         in_fractions = self._is_tflite if units is None else units == 1
         first, second = (self._in_pixels(writer.pairs(table, at), in_fractions) for at in (0, 2))
-        if units is not None and tails.holds_corners(rest):
+        if self._is_oriented or (units is not None and tails.holds_corners(rest)):
             boxes = writer.reshape(writer.apply(Concat(1), first, second), (table.shape[0], 4))
         else:
             boxes = writer.corners(first, second)
@@ -153,7 +155,7 @@ class _Builder:
         )
 
     def _listed(self, table: Tensor) -> Detector:
-        """Rows of two corners, a score and a class: from an end-to-end model, or ahead of `nms=True`."""
+        """Rows of a box, a score and a class: from an end-to-end model, or ahead of `nms=True`."""
         in_fractions = self._is_tflite and self._channels_last  # its NCHW end-to-end exports give pixels
         boxes = self._in_pixels(self._writer.columns(table, 0, 4), in_fractions)
         if count := stated_class_count(self._network.metadata):
@@ -162,6 +164,7 @@ class _Builder:
         most = self._reading.max_detections or int(stated.get("max_detections", 0)) or None
         reading = attrs.evolve(self._reading, max_detections=most)
         filter = BoxFilter.of(reading, score=max(_SCORE, stated.get("score", 0)), iou=stated.get("iou"))
+        filter = attrs.evolve(filter, across_classes=bool(stated.get("across_classes")))
         return self._finish(table, [self._writer.columns(table, 4, 6), boxes], in_fractions, filter)
 
     def _in_pixels(self, points: Tensor, in_fractions: bool) -> Tensor:
@@ -169,6 +172,11 @@ class _Builder:
         return self._writer.from_fractions(points, sides) if in_fractions else points
 
     def _finish(self, table: Tensor, tables: list[Tensor], in_fractions: bool, filter: BoxFilter) -> Detector:
+        if self._is_oriented:
+            tables.append(self._writer.columns(table, -1, None))
+            return OrientedDetector(
+                self._writer.select_rows(self._network, tables, filter.score, filter.capacity), filter
+            )
         if (extra := self._extra) is not None:
             tables.append(self._writer.columns(table, -extra.columns, None))
         if isinstance(extra, Keypoints) and in_fractions:

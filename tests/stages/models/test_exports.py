@@ -40,7 +40,10 @@ def assert_rows(result, rows):
     np.testing.assert_allclose(found, rows[np.argsort(-rows[:, 1])], atol=0.006)
 
 
-@pytest.mark.parametrize(("options", "backends"), [({}, ["opencl"]), ({"most": 7}, ["reference"])])
+@pytest.mark.parametrize(
+    ("options", "backends"),
+    [({}, ["opencl"]), ({"most": 7}, ["reference"]), ({"agnostic": True}, ["opencl"])],
+)
 def test_ultralytics_with_nms_gives_what_its_own_suppression_gives(options, backends):
     network = ultralytics_with_nms(*crowd(0), **options)
     before, rows = network.SerializeToString(), run(network)[0][0]
