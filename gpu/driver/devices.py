@@ -23,9 +23,15 @@ _NO_DEVICE = (
     "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
     "on Linux x86-64 also: pip install 'headrace[cpu]')."
 )
+_FORKED = (
+    "This process was forked from one that had already started OpenCL, and no driver survives a fork. "
+    "Start it with multiprocessing's 'spawn' or 'forkserver' method, or let the parent do no more than "
+    "headrace.load(), and run the model only after the fork in each worker."
+)
 
 _log = get_logger(__name__)
 _lock = threading.RLock()
+_owner: int | None = None  # the process that started the drivers
 
 
 @attrs.frozen(eq=False)
@@ -58,6 +64,12 @@ class Device:
         with _lock:
             return _context(self)
 
+    @staticmethod
+    def check_process() -> None:
+        """In a forked child, a call to the driver would wait for ever for threads that are gone."""
+        if _owner not in (None, os.getpid()):
+            raise DeviceError(_FORKED)
+
     def new_queue(self, profile: bool = False) -> cl.CommandQueue:
         properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
         return cl.CommandQueue(self.context, self.cl_device, properties)
@@ -75,6 +87,9 @@ def _context(device: Device) -> cl.Context:
 
 def list_devices() -> tuple[Device, ...]:
     """Every usable device, the best first."""
+    global _owner
+    Device.check_process()
+    _owner = os.getpid()
     with _lock:
         return _discover()
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from headrace.errors import UsageError
+from headrace.forking import PerProcess
 from headrace.graph.importers import read_model
 from headrace.graph.tensor import Array, Tensor
 from headrace.stages.execution.compiled import Execution
@@ -40,7 +41,7 @@ class Engine:
             backends=backends, device=device, precision=precision, batch=batch, stages=stages, slots=1
         )
         self._execution = Execution(read_model(model, input_shapes=input_shapes), settings)
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
 
     @property
     def placement(self) -> dict[str, str]:
@@ -53,12 +54,14 @@ class Engine:
 
     def run_batch(self, feeds: Sequence[Mapping[str, ArrayLike]]) -> list[dict[str, Array]]:
         """What `run` gives for each of any number of feeds."""
+        if self._execution.device is not None:
+            self._execution.device.check_process()
         checked = [self._checked(feed) for feed in feeds]
         results: list[dict[str, Array]] = []
         for start in range(0, len(checked), self._execution.batch):
             rows = checked[start : start + self._execution.batch]
             inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-            with self._lock:
+            with self._lock.get():
                 outputs = self._execution.finish(Work(0, len(rows), inputs))
             results += ({name: frames[i, ...] for name, frames in outputs.items()} for i in range(len(rows)))
         return results

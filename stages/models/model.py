@@ -4,12 +4,13 @@ import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.forking import PerProcess
 from headrace.graph.graph import Graph
 from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.models.heads.head import Head
@@ -24,14 +25,11 @@ if TYPE_CHECKING:
 
 
 class _Compiled:
-    """What `predict` compiled last. A pickled model leaves it behind."""
+    """What `predict` compiled last."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.last: tuple[ExecutionSettings, Inference] | None = None
-
-    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        return type(self), ()
 
 
 @attrs.frozen(eq=False)
@@ -44,7 +42,9 @@ class Model:
     feed: Feed = attrs.field(repr=False)
     head: Head = attrs.field(repr=False)
     labels: tuple[str, ...] | None = attrs.field(repr=False)
-    _compiled: _Compiled = attrs.field(factory=_Compiled, init=False, repr=False)
+    _compiled: PerProcess[_Compiled] = attrs.field(
+        factory=lambda: PerProcess(_Compiled), init=False, repr=False
+    )
 
     @property
     def input_size(self) -> Size:
@@ -69,10 +69,11 @@ class Model:
         settings = ExecutionSettings(backends=backends, device=device, precision=precision, slots=1)
         source = os.fspath(picture) if isinstance(picture, str | os.PathLike) else ""
         pixels = _as_picture(picture)
-        with self._compiled.lock:
-            if self._compiled.last is None or self._compiled.last[0] != settings:
-                self._compiled.last = settings, Inference(self.feed, self.head, settings)
-            findings = self._compiled.last[1].run([pixels])
+        compiled = self._compiled.get()
+        with compiled.lock:
+            if compiled.last is None or compiled.last[0] != settings:
+                compiled.last = settings, Inference(self.feed, self.head, settings)
+            findings = compiled.last[1].run([pixels])
         (answer,), (rows,) = findings.answers, findings.boxes_by_row()
         if isinstance(answer, Exception):
             raise answer

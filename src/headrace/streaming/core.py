@@ -1,5 +1,6 @@
 """The pipeline's own thread: plain trio, whatever its owner runs on."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -55,6 +56,7 @@ class Core(Generic[R]):
 
     def __init__(self, plan: Plan, host: Loop | None, open_runner: OpenRunner[R]) -> None:
         self._plan, self._host, self._open_runner = plan, host, open_runner
+        self.process = os.getpid()
         self.is_open = self.is_closed = False
         self.error: BaseException | None = None
         self.changed = Signal()

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
@@ -61,7 +62,16 @@ class Handle:
     def _core(self) -> Core[Runner]:
         if self._started is None or not self._started.is_open:
             raise UsageError(f"The pipeline is not open. Use it in {self._usage}.")
+        if self._is_inherited:
+            raise UsageError(
+                "This pipeline runs in the process that this one was forked from. Use it there, and pass its "
+                "results on; or open another in a process started with multiprocessing's 'spawn' method."
+            )
         return self._started
+
+    @property
+    def _is_inherited(self) -> bool:
+        return self._started is not None and self._started.process != os.getpid()
 
     def _start(self, host: Loop | None) -> Core[Runner]:
         if self._started is not None:
@@ -145,7 +155,8 @@ class AsyncHandle(Handle):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._close(self._core, error)
+        if not self._is_inherited:
+            await self._close(self._core, error)
 
     async def _close(self, core: Core[Runner], error: BaseException | None) -> None:
         core.stop()
@@ -209,7 +220,8 @@ class BlockingHandle(Handle):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._close(self._core, error)
+        if not self._is_inherited:
+            self._close(self._core, error)
 
     def _close(self, core: Core[Runner], error: BaseException | None) -> None:
         core.stop()
