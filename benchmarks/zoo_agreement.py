@@ -12,21 +12,29 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from transformers import DetrForObjectDetection
+from transformers import AutoModel, AutoModelForObjectDetection, ViTForImageClassification
 
 import headrace
 from headrace import zoo
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+DETECTORS = {"detr-resnet-50": "facebook/detr-resnet-50", "dfine-nano": "ustc-community/dfine-nano-coco"}
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 @torch.no_grad()
 def peer_outputs(name, images):
-    if name.startswith("detr"):
-        outputs = DetrForObjectDetection.from_pretrained(f"facebook/{name}").eval()(torch.from_numpy(images))
+    pixels = torch.from_numpy(images)
+    if name in DETECTORS:
+        found = AutoModelForObjectDetection.from_pretrained(DETECTORS[name])(pixels)
+        outputs = {key: found[key] for key in ("logits", "pred_boxes")}
+    elif name == "vit-base":
+        model = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+        outputs = model(pixels, interpolate_pos_encoding=True)
+    elif name == "dinov2-small":
+        outputs = {"embedding": AutoModel.from_pretrained(f"facebook/{name}")(pixels).pooler_output}
     else:
-        outputs = {"logits": timm.create_model(f"{name}.a1_in1k", True).eval()(torch.from_numpy(images))}
+        outputs = {"logits": timm.create_model(f"{name}.a1_in1k", True).eval()(pixels)}
     return {key: value.numpy() for key, value in outputs.items()}
 
 
@@ -52,7 +60,7 @@ def agrees(name, photo, arguments):
         f"{name} at {width}x{height}, relative L2 error:",
         *(f"{key} {error:.1e}" for key, error in errors.items()),
     )
-    for who, outputs in (("headrace", actual), ("peer", expected)):
+    for who, outputs in (("headrace", actual), ("peer", expected)) if "logits" in actual else ():
         print(f"  {who}: {findings(outputs['logits'], graph.metadata['labels'].splitlines())}")
     return all(error <= TOLERANCES[arguments.precision] for error in errors.values())
 

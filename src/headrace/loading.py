@@ -79,7 +79,7 @@ def load(
         fetched(source, overrides.size),
         _output_names(outputs),
         SideInputs(inputs),
-        for_preset=not user_reads and preset != "raw",
+        for_preset=not user_reads and preset not in ("raw", "embedding"),
     )
     network = reader.read(first_size or TRIAL_SIZE)
 

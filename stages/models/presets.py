@@ -47,6 +47,7 @@ PRESETS = {
     preset.name: preset
     for preset in [
         Preset("imagenet", classifier_head, (224, 224), mean=_IMAGENET_MEAN, std=_IMAGENET_STD, fit="crop"),
+        Preset("vit", classifier_head, (224, 224), mean=(127.5,) * 3, std=(127.5,) * 3),
         Preset("yolo", yolo_head, (640, 640), fit="letterbox", pad=(114.0,) * 3),
         Preset(
             "yolox",
@@ -64,6 +65,7 @@ PRESETS = {
         Preset("rfdetr", sigmoid_head, (640, 640), mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
         Preset("paddle", paddle_head, (640, 640)),
         Preset("segment", segment_head, (512, 512), mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+        Preset("embedding", raw_head, (224, 224), mean=_IMAGENET_MEAN, std=_IMAGENET_STD, fit="crop"),
         Preset("raw", raw_head),
     ]
 }
@@ -104,8 +106,10 @@ def make_head(preset: Preset, network: Graph, reading: Reading) -> Head:
 def advice(network: Graph, input_size: Size) -> str:
     """Names a model's outputs and the presets that could read them."""
     outputs = ", ".join(f"{name!r} {list(tensor.shape)}" for name, tensor in network.outputs.items())
-    # The DETR presets read the same shapes, so only one of them is named.
-    unlikely = {"raw", "detr", "rtdetr", "rfdetr"} - {recognised_preset(network) or detr_family(network)}
+    # Of the presets that read the same shapes, only the likeliest is named.
+    unlikely = {"raw", "embedding", "vit", "detr", "rtdetr", "rfdetr"} - {
+        recognised_preset(network) or detr_family(network)
+    }
     fitting = [
         repr(name) for name in PRESETS if name not in unlikely and _fits(PRESETS[name], network, input_size)
     ]

@@ -29,6 +29,7 @@ def test_the_tracking_demo_leaves_a_video_and_a_picture(tmp_path):
     done = run(tmp_path, *HEADRACE, "demo", "--track", "--fps", "3")
     assert done.returncode == 0
     assert "bicycle #" in done.stdout
+    assert ("Trying detr-resnet-50" in done.stderr) == ("Cannot download" in done.stderr)
     for name, frames in [("bikes.mp4", 30), ("bikes.jpg", 1)]:
         with av.open(tmp_path / "headrace-demo" / name) as container:
             assert [frame.width for frame in container.decode(video=0)] == [640] * frames

@@ -11,6 +11,8 @@ SIZE = (101, 67)
 PUBLISHED = {
     "resnet18": {"logits": [-10.5088, -7.78706, -11.9177, -8.81563, -12.7186, -10.0529, -8.73343]},
     "resnet50": {"logits": [-9.80603, -9.22734, -6.83806, -8.14, -6.86748, -8.3372, -10.0871]},
+    "vit-base": {"logits": [-1.70092, -0.170151, -0.512188, -0.490874, 0.335176, 1.05035, 0.734264]},
+    "dinov2-small": {"embedding": [-2.46121, -3.6337, -2.88698, -1.94656, -0.0467103, -2.22679, -0.783329]},
     "detr-resnet-50": {
         "logits": [-16.8075, -7.98568, -10.508, -8.10146, -7.50975, 0.987466, -5.74394],
         "pred_boxes": [0.0974862, 0.890988, 0.164632, 0.999961, 0.499985, 0.999901, 0.500571],
@@ -33,7 +35,9 @@ def built(name):
 
 
 @pytest.mark.parametrize("backend", ["reference", pytest.param("opencl", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", zoo.NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "vit-base")) for name in PUBLISHED]
+)
 def test_outputs_are_those_of_the_publishers_code(name, backend):
     outputs = headrace.Engine(built(name), backends=[backend], precision="fp32").run({"images": waves()})
     assert list(outputs) == list(PUBLISHED[name])
@@ -45,6 +49,7 @@ def test_outputs_are_those_of_the_publishers_code(name, backend):
     ("name", "preset", "count", "labels"),
     [
         ("resnet18", "imagenet", 1000, {0: "tench", 281: "tabby", 999: "toilet tissue"}),
+        pytest.param("vit-base", "vit", 1000, {281: "tabby"}, marks=pytest.mark.slow),
         ("detr-resnet-50", "detr", 91, {1: "person", 17: "cat", 90: "toothbrush"}),
     ],
 )
@@ -53,6 +58,13 @@ def test_a_name_brings_its_preset_and_labels_at_any_size(name, preset, count, la
     assert (model.preset, len(model.labels)) == (preset, count)
     assert {index: model.labels[index] for index in labels} == labels
     assert headrace.load(name, size=(96, 64)).graph.inputs[0].shape == (1, 3, 64, 96)
+
+
+def test_dinov2_gives_one_embedding():
+    result = headrace.load(built("dinov2-small")).predict(
+        np.zeros((9, 9, 3), np.uint8), backends=["reference"]
+    )
+    assert {name: each.shape for name, each in result.outputs.items()} == {"embedding": (1, 384)}
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -2,6 +2,7 @@
 
 import collections
 import importlib.util
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,11 +13,10 @@ import click
 import headrace
 from headrace.cli.options import announce_device, execution_options
 from headrace.cli.progress import progress_bar
-from headrace.errors import PipelineError, UsageError
+from headrace.errors import ModelError, PipelineError, UsageError
 
 _MODEL = "resnet18"
-_DETECTOR, _DETECTOR_SIZE = "detr-resnet-50", (640, 272)  # the street clip's own size
-_DETECTOR_SCORE = 0.9
+_DETECTOR, _SPARE_DETECTOR = "dfine-nano", "detr-resnet-50"
 _TRACKING_FPS = 8.0
 _FOLDER = Path("headrace-demo")
 _CLIPS = ("bikes.mp4", "bigbuckbunny.mp4", "carphone_pristine.mp4")
@@ -35,9 +35,9 @@ def sample_clips() -> list[Path]:
 @click.option("--track", is_flag=True, help=f"Track objects instead, and write a video to ./{_FOLDER}.")
 @execution_options
 def command(fps: float | None, track: bool, execution_settings: Mapping[str, Any]) -> None:
-    """Classify three sample clips at once with resnet18, or track objects with detr-resnet-50.
+    """Classify three sample clips at once with resnet18, or track objects with dfine-nano.
 
-    The first run downloads the model (47 MB, or 167 MB) and compiles its kernels.
+    The first run downloads the model (47 MB, or 15 MB) and compiles its kernels.
     """
     if track:
         _track(_TRACKING_FPS if fps is None else fps, execution_settings)
@@ -45,10 +45,18 @@ def command(fps: float | None, track: bool, execution_settings: Mapping[str, Any
         _classify(fps, execution_settings)
 
 
+def _detector() -> headrace.Model:
+    try:
+        return headrace.load(_DETECTOR)
+    except ModelError as error:  # some mirrors of the hub carry only its best-known models
+        print(f"{error}\nTrying {_SPARE_DETECTOR} (167 MB) in place of {_DETECTOR}.", file=sys.stderr)
+        return headrace.load(_SPARE_DETECTOR, size=(640, 272), score=0.9)  # the street clip's own size
+
+
 def _track(fps: float, execution_settings: Mapping[str, Any]) -> None:
     source = headrace.Source(sample_clips()[0], fps=fps)
     announce_device(execution_settings)
-    model = headrace.load(_DETECTOR, size=_DETECTOR_SIZE, score=_DETECTOR_SCORE)
+    model = _detector()
     labels: dict[int, str] = {}
     busiest, most_tracks = None, -1
     with (

@@ -62,8 +62,8 @@ model_options = _group(
         "preset": _option(
             "NAME",
             str,
-            "How to feed and read the model: imagenet, yolo, yolox, ssd, detr, rtdetr, rfdetr, paddle, "
-            "segment or raw.",
+            "How to feed and read the model: imagenet, vit, yolo, yolox, ssd, detr, rtdetr, rfdetr, paddle, "
+            "segment, embedding or raw.",
         ),
         "labels": _option("FILE", str, "Class names: one on each line, or as JSON or YAML."),
         "score": _option("S", float, "The lowest score to report."),

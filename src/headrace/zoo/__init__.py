@@ -9,7 +9,7 @@ import attrs
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
-from headrace.zoo import detr, resnet
+from headrace.zoo import detr, dfine, resnet, vit
 from headrace.zoo.hub import download
 
 __all__ = ["NAMES", "build", "download"]
@@ -19,7 +19,7 @@ __all__ = ["NAMES", "build", "download"]
 class _Recipe:
     network: Callable[[Path, int, int], Graph]  # from the weights, the height and the width
     weights_repository: str
-    labels_repository: str
+    labels_repository: str | None
     preset: str
     size: tuple[int, int]
 
@@ -29,11 +29,18 @@ def _resnet(depth: int) -> _Recipe:
     return _Recipe(network, f"timm/resnet{depth}.a1_in1k", "microsoft/resnet-50", "imagenet", (224, 224))
 
 
-_DETR = "facebook/detr-resnet-50"
+_DETR, _DFINE, _VIT = (
+    "facebook/detr-resnet-50",
+    "ustc-community/dfine-nano-coco",
+    "google/vit-base-patch16-224",
+)
 _RECIPES = {
     "resnet18": _resnet(18),
     "resnet50": _resnet(50),
     "detr-resnet-50": _Recipe(detr.detector, _DETR, _DETR, "detr", (800, 608)),
+    "dfine-nano": _Recipe(dfine.detector, _DFINE, _DFINE, "rtdetr", (640, 640)),
+    "vit-base": _Recipe(vit.classifier, _VIT, _VIT, "vit", (224, 224)),
+    "dinov2-small": _Recipe(vit.dinov2, "facebook/dinov2-small", None, "embedding", (224, 224)),
 }
 NAMES = tuple(_RECIPES)
 
@@ -41,15 +48,16 @@ NAMES = tuple(_RECIPES)
 def build(name: str, size: tuple[int, int] | None = None) -> Graph:
     """The model of that name, for pictures of `size` (width, height). The first call downloads it.
 
-    Its metadata names its preset and lists its labels.
+    Its metadata names its preset and lists any labels.
     """
     if name not in _RECIPES:
         raise UsageError(f"The zoo has no model {name!r}. Choose one of {', '.join(NAMES)}.")
     recipe = _RECIPES[name]
     width, height = size or recipe.size
     weights = download(f"hf://{recipe.weights_repository}/model.safetensors")
-    labels = _read_labels(download(f"hf://{recipe.labels_repository}/config.json"))
-    metadata = {"preset": recipe.preset, "labels": "\n".join(labels)}
+    metadata = {"preset": recipe.preset}
+    if recipe.labels_repository is not None:
+        metadata["labels"] = "\n".join(_read_labels(download(f"hf://{recipe.labels_repository}/config.json")))
     return attrs.evolve(recipe.network(weights, height, width), metadata=metadata)
 
 
