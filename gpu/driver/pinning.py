@@ -62,4 +62,5 @@ def _forget(key: int, buffer: cl.Buffer, mapped: Any) -> None:
         mapped.base.release().wait()
         buffer.release()
 
-    threading.Thread(target=unmap, name="headrace unpin").start()
+    # A daemon thread that comes back from PyOpenCL while Python exits aborts the process.
+    threading.Thread(target=unmap, name="headrace unpin", daemon=False).start()

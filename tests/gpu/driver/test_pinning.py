@@ -46,3 +46,13 @@ def test_a_pin_lasts_as_long_as_the_last_view_and_then_frees_its_share(monkeypat
     for thread in threading.enumerate():
         if thread.name == "headrace unpin":
             thread.join()
+
+
+def test_python_waits_for_unpinning_that_a_daemon_thread_began(monkeypatch):
+    slabs, started, start = [Slab(2**12)], [], threading.Thread.start
+    pinning.pin(select_device(), slabs[0].bytes)
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
+    pipeline = threading.Thread(target=slabs.clear, daemon=True)
+    pipeline.start()
+    pipeline.join()
+    assert [(thread.name, thread.daemon) for thread in started[1:]] == [("headrace unpin", False)]
