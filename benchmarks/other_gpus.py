@@ -21,6 +21,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from headrace.gpu.building import Programs
 from headrace.gpu.compiler.target import Target, tensor_core_families
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.driver.limits import Limits
@@ -50,7 +51,7 @@ def program_for(graph, card, batch, precision):
     limits = CARDS[card]
     family = [*tensor_core_families(limits), "portable"][0]
     target = Target(select_device(), family, batch, precision == "fp16", limits=limits)
-    return DevicePlan.of(graph, [graph], target, slots=1).subgraphs[0].program(target)[0]
+    return Programs(DevicePlan.of(graph, [graph], target, slots=1), most=1).programs[0].source
 
 
 def faults(source, card):

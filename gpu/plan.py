@@ -16,7 +16,6 @@ from headrace.gpu.compiler.memory import ALIGNMENT, Block, largest_live_set, pla
 from headrace.gpu.compiler.precision import half_tensors
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import Storage, View, round_up
-from headrace.gpu.driver.programs import render
 from headrace.gpu.ops import RULES
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Tensor
@@ -62,16 +61,6 @@ class SubgraphPlan:
     @property
     def live_bytes(self) -> int:
         return largest_live_set(self.blocks)
-
-    def program(self, target: Target) -> tuple[str, list[str]]:
-        """The subgraph's source, and the name of each launch's kernel. Equal layers share one."""
-        names: dict[str, str] = {}
-        for launch in self.launches:
-            stem = launch.template.removesuffix(".cl").replace("/", "_")
-            names.setdefault(launch.source, f"{stem}_{len(names):05}")  # Oclgrind matches names by prefix
-        kernels = [source.replace("KERNEL", name, 1) for source, name in names.items()]
-        source = "\n\n".join([render("prelude.cl", target=target), *kernels])
-        return source, [names[launch.source] for launch in self.launches]
 
 
 @attrs.frozen(eq=False)

@@ -1,7 +1,5 @@
 """Allocates and binds a plan, and enqueues its subgraphs. Nothing here waits for the device once it runs."""
 
-import contextlib
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,29 +7,27 @@ import numpy as np
 import pyopencl as cl
 
 from headrace.errors import DeviceError
+from headrace.gpu.building import Programs
 from headrace.gpu.compiler.launch import Launch
 from headrace.gpu.compiler.views import Storage, View
-from headrace.gpu.driver.precompile import Trial, other_cores_compiling
-from headrace.gpu.driver.programs import build_program
+from headrace.gpu.driver.programs import KernelError
 from headrace.gpu.plan import DevicePlan, SubgraphPlan
 from headrace.graph.tensor import Array, Tensor
 
 _Call = tuple[cl.Kernel, tuple[int], tuple[int]]
-_SLOW_BUILD_SECONDS = 1.0  # then it was in no cache, and its kernels will take several times as long
 
 
 class DeviceModel:
     """The border tensors, once for each slot, and the subgraphs between them."""
 
-    def __init__(self, plan: DevicePlan, profile: bool) -> None:
-        plan.check_fits()
+    def __init__(self, plan: DevicePlan, programs: Programs, profile: bool) -> None:
         self.plan, self.device = plan, plan.target.device
         try:
             self.borders = {
                 view.storage: [self.allocate(view.storage.nbytes) for _ in range(plan.slots)]
                 for view in plan.borders.values()
             }
-            self.subgraphs = [DeviceSubgraph(self, subgraph, profile) for subgraph in plan.subgraphs]
+            self.subgraphs = [DeviceSubgraph(self, each, programs, profile) for each in plan.subgraphs]
         except cl.Error as error:
             raise DeviceError(
                 f"{self.device.name} cannot run the model ({error}). Use a smaller batch, or stop other "
@@ -46,10 +42,9 @@ class DeviceModel:
 
 
 class DeviceSubgraph:
-    def __init__(self, model: DeviceModel, plan: SubgraphPlan, profile: bool) -> None:
+    def __init__(self, model: DeviceModel, plan: SubgraphPlan, programs: Programs, profile: bool) -> None:
         self.plan, self._model = plan, model
         self.queue = model.device.new_queue(profile)
-        source, names = plan.program(model.plan.target)
         self._arena = model.allocate(plan.arena_bytes)
         self._constants = model.allocate(plan.constant_bytes)
         for storage, offset in plan.offsets.items():
@@ -62,17 +57,9 @@ class DeviceSubgraph:
             for tensor in plan.graph.outputs.values()
             if tensor in model.plan.on_host
         }
-        started = time.perf_counter()
-        program = build_program(model.device, source) if names else None
-        is_new_and_large = time.perf_counter() - started > _SLOW_BUILD_SECONDS
-        self._kernels = [self._bound(program, *each) for each in zip(names, plan.launches, strict=True)]
+        self._kernels = [self._bound(programs, launch) for launch in plan.launches]
         self._calls: dict[tuple[int, int], list[_Call]] = {}
-        with contextlib.ExitStack() as helpers:
-            if is_new_and_large and model.device.is_pocl:
-                helpers.enter_context(
-                    other_cores_compiling(model.device, source, _trials(names, plan.launches))
-                )
-            self._warm_up()
+        self._warm_up()
 
     def upload(self, tensor: Tensor, frames: Array, slot: int) -> list[cl.Event]:
         """Start a copy to a border. Its event must be kept until it has completed."""
@@ -127,12 +114,12 @@ class DeviceSubgraph:
         array: Array = cl.enqueue_map_buffer(self.queue, buffer, access, 0, shape, tensor.dtype)[0]
         return array
 
-    def _bound(self, program: Any, name: str, launch: Launch) -> Sequence[cl.Kernel]:
+    def _bound(self, programs: Programs, launch: Launch) -> Sequence[cl.Kernel]:
         """The launch's kernel for each slot. Only one that touches a border differs between them."""
         slots = self._model.plan.slots
         kernels = []
         for slot in range(slots if any(view.storage.is_border for view in launch.views) else 1):
-            kernels.append(cl.Kernel(program, name))
+            kernels.append(programs.kernel(launch))
             for index, view in enumerate(launch.views):
                 start = self.plan.offsets.get(view.storage, 0) // view.dtype.itemsize + view.offset
                 kernels[-1].set_arg(2 * index, self._buffer(view.storage, slot))
@@ -151,12 +138,14 @@ class DeviceSubgraph:
             buffers += [self._model.buffer(tensor, slot) for slot in range(self._model.plan.slots)]
         for buffer in buffers:
             cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
-        self.launch(0, 1, None)
         self.queue.finish()
-
-
-def _trials(names: Sequence[str], launches: Sequence[Launch]) -> list[Trial]:
-    return [
-        Trial(name, launch.group_size, [(view.storage.nbytes, view.offset) for view in launch.views])
-        for name, launch in dict(zip(names, launches, strict=True)).items()
-    ]
+        try:
+            self.launch(0, 1, None)
+            self.queue.finish()
+        except cl.MemoryError:
+            raise
+        except cl.Error as error:
+            device, limits = self._model.device, self._model.plan.target.limits
+            for kernels, launch in zip(self._kernels, self.plan.launches, strict=True):
+                limits = limits.narrowed_for(kernels[0], device.cl_device, launch.group_size)
+            raise KernelError(f"{device.name} cannot launch our kernels ({error}).", limits) from None

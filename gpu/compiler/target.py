@@ -19,8 +19,15 @@ _SM_90A_LOCAL_BYTES = 224 * 1024  # code for that target may go past what the de
 def families(device: Device) -> list[Family]:
     """The kernel families that a device can run, its fastest first."""
     if not device.is_gpu:
-        return ["cpu", "portable"]
+        # A driver that has no vectors for a work-item, as Mesa's, spreads work-items over lanes like a GPU.
+        return ["cpu", "portable"] if device.limits.vector_floats > 1 else ["portable", "cpu"]
     return [*tensor_core_families(device.limits), "portable", "cpu"]
+
+
+def allowed_families(device: Device) -> list[str]:
+    """Those to try in turn. One that the user has chosen gives way to no other."""
+    chosen = os.environ.get(FAMILY_VARIABLE)
+    return [chosen] if chosen else [*families(device)]
 
 
 def tensor_core_families(limits: Limits) -> list[Family]:
@@ -46,7 +53,7 @@ class Target:
     @classmethod
     def of(cls, device: Device, *, batch: int, precision: str, family: str | None = None) -> Self:
         available = families(device)
-        family = family or os.environ.get(FAMILY_VARIABLE) or available[0]
+        family = family or allowed_families(device)[0]
         if family not in available:
             raise UsageError(
                 f"{device.name} cannot run the kernel family {family!r}. "

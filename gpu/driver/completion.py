@@ -4,10 +4,11 @@ import ctypes
 import queue
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import attrs
 
@@ -34,6 +35,8 @@ class _Watch:
 class Completion:
     """Sleeps for as long as nothing is watched."""
 
+    _in_use: ClassVar[weakref.WeakSet["Completion"]] = weakref.WeakSet()
+
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline
         self._incoming: queue.SimpleQueue[_Watch | None] = queue.SimpleQueue()
@@ -41,11 +44,17 @@ class Completion:
         self._durations = deque([0.0], maxlen=16)
         threading.Thread(target=self._run, name="headrace completion", daemon=True).start()
 
+    @classmethod
+    def is_any_in_use(cls) -> bool:
+        """Whether a pipeline of this process is running on a device."""
+        return bool(cls._in_use)
+
     def watch(self, steps: Sequence[tuple[str, Event]], keep_alive: object) -> Future[None]:
         """Done once the named events have completed; a DeviceError if one fails or misses the deadline.
 
         Dropping an unfinished transfer's event would freeze the process, so `keep_alive` is held meanwhile.
         """
+        self._in_use.add(self)
         watch = _Watch(deque(steps), keep_alive, Future())
         if not self._poll(watch):
             self._incoming.put(watch)
@@ -53,6 +62,7 @@ class Completion:
 
     def close(self) -> None:
         """The thread ends once what it watches has."""
+        self._in_use.discard(self)
         self._incoming.put(None)
 
     def _run(self) -> None:

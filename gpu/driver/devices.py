@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -23,6 +24,14 @@ _NO_DEVICE = (
     "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
     "on Linux x86-64 also: pip install 'headrace[cpu]')."
 )
+_RUSTICL_IS_OFF = (
+    "Mesa's rusticl is installed but offers no GPU until RUSTICL_ENABLE names the GPU's driver, such as "
+    "RUSTICL_ENABLE=radeonsi (AMD), panfrost (Mali) or iris (Intel)."
+)
+_NVIDIA_IN_WSL = "NVIDIA has no OpenCL driver for WSL: use its GPUs from Windows itself, or from Linux."
+_WSL_CUDA = Path("/usr/lib/wsl/lib/libcuda.so.1")
+_RENDER_NODES = Path("/dev/dri")
+_LEAST_VERSION = (1, 2)
 _FORKED = (
     "This process was forked from one that had already started OpenCL, and no driver survives a fork. "
     "Start it with multiprocessing's 'spawn' or 'forkserver' method, or let the parent do no more than "
@@ -54,6 +63,10 @@ class Device:
     @property
     def is_gpu(self) -> bool:
         return bool(self.cl_device.type & cl.device_type.GPU)
+
+    @property
+    def is_outdated(self) -> bool:
+        return _version(self.cl_device) < _LEAST_VERSION
 
     @property
     def is_pocl(self) -> bool:
@@ -97,7 +110,16 @@ def list_devices() -> tuple[Device, ...]:
 def require_devices() -> tuple[Device, ...]:
     if devices := list_devices():
         return devices
-    raise DeviceError(_NO_DEVICE)
+    raise DeviceError(" ".join([_NO_DEVICE, *advice()]))
+
+
+def advice() -> list[str]:
+    """Why a GPU that this machine seems to have is of no use, if none is."""
+    if any(device.is_gpu and not device.is_outdated for device in list_devices()):
+        return []
+    has_rusticl = any(platform.name == "rusticl" for platform in _listed_platforms())
+    reasons = {_RUSTICL_IS_OFF: has_rusticl and _RENDER_NODES.exists(), _NVIDIA_IN_WSL: _WSL_CUDA.exists()}
+    return [reason for reason, applies in reasons.items() if applies]
 
 
 def select_device(wanted: str | int | None = None) -> Device:
@@ -115,7 +137,9 @@ def select_device(wanted: str | int | None = None) -> Device:
             _announce(device)
             return device
     known = "; ".join(f"{device.index}: {device.name}" for device in devices)
-    raise UsageError(f"No device matches {wanted!r}. Choose one by index or name: {known}.")
+    raise UsageError(
+        " ".join([f"No device matches {wanted!r}. Choose one by index or name: {known}.", *advice()])
+    )
 
 
 def select_devices(wanted: str | Sequence[str | int]) -> list[Device]:
@@ -133,6 +157,8 @@ def select_devices(wanted: str | Sequence[str | int]) -> list[Device]:
 @functools.cache
 def _announce(device: Device) -> None:
     _log.info("device", name=device.name, kind="GPU" if device.is_gpu else "CPU", driver=device.driver)
+    for reason in advice():
+        _log.warning("no GPU in use", reason=reason)
 
 
 @functools.cache
@@ -146,10 +172,18 @@ def _discover() -> tuple[Device, ...]:
     return tuple(Device(index, each) for index, each in enumerate(sorted(found, key=_merit, reverse=True)))
 
 
-def _merit(device: cl.Device) -> tuple[bool, bool, int, str]:
+def _merit(device: cl.Device) -> tuple[bool, bool, bool, bool, int, str]:
+    """Mesa's Clover stops at OpenCL 1.1, and its llvmpipe uses a CPU as a slow GPU."""
     is_gpu = bool(device.type & cl.device_type.GPU)
     is_discrete = is_gpu and not device.host_unified_memory
-    return is_gpu, is_discrete, device.max_compute_units, device.driver_version
+    is_native = not device.name.startswith("llvmpipe")
+    is_current = _version(device) >= _LEAST_VERSION
+    return is_current, is_native, is_gpu, is_discrete, device.max_compute_units, device.driver_version
+
+
+def _version(device: cl.Device) -> tuple[int, ...]:
+    """The standard has it reported as "OpenCL major.minor anything"."""
+    return tuple(map(int, re.findall(r"\d+", device.version)[:2]))
 
 
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:

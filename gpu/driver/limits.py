@@ -37,6 +37,16 @@ class Limits:
             compute_capability=capability,
         )
 
+    def narrowed_for(self, kernel: cl.Kernel, device: cl.Device, group_size: int) -> Self:
+        """After a refused launch. Registers can lower a kernel's group size, and drivers add local memory."""
+        items = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        if items < group_size:
+            return attrs.evolve(self, group_items=min(self.group_items, items))
+        used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+        if used > device.local_mem_size and self.local_bytes == device.local_mem_size:
+            return attrs.evolve(self, local_bytes=self.local_bytes * 3 // 4)
+        return self
+
     @property
     def unit_local_bytes(self) -> int:
         """What the work-groups that run together on a unit share."""

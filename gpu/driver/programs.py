@@ -17,10 +17,30 @@ import pyopencl as cl
 
 from headrace.errors import DeviceError
 from headrace.gpu.driver.devices import Device
+from headrace.gpu.driver.limits import Limits
 
 # NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma. Such instructions pass through it as comments
 # with this prefix, and come alive when its PTX is built again for sm_90a.
 HOPPER_ONLY = "//sm_90a "
+_TEMPLATES = Path(__file__).parents[1] / "kernels"
+
+
+class KernelError(DeviceError):
+    """These kernels do not build, launch or answer rightly. Ones made for narrower `limits` might."""
+
+    def __init__(self, message: str, limits: Limits | None = None) -> None:
+        super().__init__(message)
+        self.limits = limits
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("headrace")
+
+
+@functools.cache
+def templates_digest() -> str:
+    """Changes with any release that changes a kernel."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_TEMPLATES.rglob("*.cl"))))).hexdigest()
 
 
 class _TemplateCache(jinja2.FileSystemBytecodeCache):
@@ -37,12 +57,12 @@ class _TemplateCache(jinja2.FileSystemBytecodeCache):
 
 
 _templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "kernels"),
+    loader=jinja2.FileSystemLoader(_TEMPLATES),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
-    bytecode_cache=_TemplateCache(str(platformdirs.user_cache_path("headrace") / "templates")),
+    bytecode_cache=_TemplateCache(str(cache_folder() / "templates")),
 )
 _templates.globals.update(zip=zip, tuple=tuple, min=min, max=max, HOPPER_ONLY=HOPPER_ONLY)
 
@@ -59,7 +79,7 @@ def build_options(device: Device) -> list[str]:
     return options
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=32)
 def build_program(device: Device, source: str) -> cl.Program:
     options = build_options(device)
     try:
@@ -72,7 +92,7 @@ def build_program(device: Device, source: str) -> cl.Program:
     except cl.Error as error:
         path = Path(tempfile.mkdtemp(prefix="headrace-"), hashlib.sha256(source.encode()).hexdigest()[:12])
         path.with_suffix(".cl").write_text(source)
-        raise DeviceError(
+        raise KernelError(
             f"The driver of {device.name} cannot build our kernels. Update it, or choose another device, "
             f"and report this with {path}.cl.\n{error}"
         ) from None

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import attrs
 import pyopencl as cl
 
-from headrace.gpu.compiler.target import Target
+from headrace.gpu import trust
+from headrace.gpu.compiler.target import Target, allowed_families
 from headrace.gpu.compiler.tuning_file import read_choices
 from headrace.gpu.driver.devices import Device, select_device
 from headrace.gpu.ops import supports
@@ -50,17 +51,20 @@ class OpenCLRuntime:
         return supports(node)
 
     def plan(self, graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> DevicePlan:
-        settings = self._settings
-        target = Target.of(
-            self.device, batch=int(settings.batch), precision=settings.precision, family=settings.family
-        )
-        choices = read_choices(self.device) if settings.choices is None else settings.choices
-        return DevicePlan.of(
-            graph, [each.graph for each in subgraphs], attrs.evolve(target, choices=choices), slots
-        )
+        targets = self._targets()
+        target = next((each for each in targets if trust.cached_verdict(each) is not False), targets[0])
+        return _planner(graph, subgraphs, slots)(target)
 
     def compile(self, graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> list["DeviceExecutor"]:
-        self.model = DeviceModel(self.plan(graph, subgraphs, slots), self._settings.profile)
+        plan_for, targets, profile = (
+            _planner(graph, subgraphs, slots),
+            self._targets(),
+            self._settings.profile,
+        )
+        if self._settings.family:
+            self.model = trust.fitted(plan_for, targets[0], profile)
+        else:
+            self.model = trust.bring_up(plan_for, targets, profile)
         executors, on_device = [], set[Tensor]()
         for each, bound in zip(subgraphs, self.model.subgraphs, strict=True):
             uploads = [tensor for tensor in each.graph.inputs if tensor not in on_device]
@@ -71,6 +75,20 @@ class OpenCLRuntime:
     def input_buffers(self, tensor: Tensor) -> list[cl.Buffer]:
         plan = self.model.plan
         return [self.model.buffer(tensor, slot) for slot in range(plan.slots) if tensor in plan.borders]
+
+    def _targets(self) -> list[Target]:
+        """One for each family to try."""
+        settings, device = self._settings, self.device
+        choices = read_choices(device) if settings.choices is None else settings.choices
+        targets = [
+            Target.of(device, batch=int(settings.batch), precision=settings.precision, family=family)
+            for family in ([settings.family] if settings.family else allowed_families(device))
+        ]
+        return [attrs.evolve(target, choices=choices) for target in targets]
+
+
+def _planner(graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> trust.Planner:
+    return functools.partial(DevicePlan.of, graph, [each.graph for each in subgraphs], slots=slots)
 
 
 class DeviceExecutor:

@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from headrace.errors import DeviceError, UsageError
-from headrace.gpu.driver.precompile import precompile
+from headrace.gpu.building import Programs
 from headrace.gpu.plan import DevicePlan
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Array
@@ -105,8 +105,8 @@ class Tuner:
     def _precompile(self, choices: Choices) -> None:
         blueprint = Blueprint(self._graph, attrs.evolve(self._settings, choices=choices))
         plan: DevicePlan | None = blueprint.device_plan(blueprint.subgraphs())
-        for source in [subgraph.program(plan.target)[0] for subgraph in plan.subgraphs] if plan else ():
-            precompile(self.device, source)
+        if plan:
+            Programs(plan).precompile()
 
     def _checked(self, choices: Choices) -> tuple[Stopwatch, set[str]]:
         """The model with those variants, and the nodes whose output then differs from the default's."""

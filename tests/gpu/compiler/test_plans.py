@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace
+from headrace.gpu.building import Programs
 from headrace.gpu.compiler.memory import Block, largest_live_set, plan_arena
 from headrace.graph.ops.movement import Broadcast, Concat, Slice
 from headrace.graph.ops.products import Conv, MatMul
@@ -80,7 +81,7 @@ def test_names_from_a_model_never_reach_a_kernel():
     x = cases.input("marker", TensorType((4, 4)))
     plan = plan_of(cases.finish({"marker": cases.apply(MatMul(), x, cases.weights(4, 4))}))
     assert "marker" in plan.subgraphs[0].launches[0].node
-    assert "marker" not in plan.subgraphs[0].program(plan.target)[0]
+    assert "marker" not in Programs(plan).programs[0].source
 
 
 @pytest.mark.parametrize(
