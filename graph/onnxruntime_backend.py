@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 import onnxruntime
 
+from headrace.cores import usable_cores
 from headrace.errors import ModelError
 from headrace.graph.backend import Support
 from headrace.graph.graph import Graph, Node
@@ -60,6 +61,7 @@ class _Running(Opaque):
 def _open_session(op: Opaque) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = usable_cores()
     # Each node has a session, and idle ones must not keep cores from the decoders.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with _translating_errors(op):

@@ -14,6 +14,7 @@ from typing import Any
 import attrs
 import pyopencl as cl
 
+from headrace.cores import limit_pocl_threads
 from headrace.errors import DeviceError, UsageError
 from headrace.gpu.driver.limits import Limits
 from headrace.log import get_logger
@@ -163,6 +164,7 @@ def _announce(device: Device) -> None:
 
 @functools.cache
 def _discover() -> tuple[Device, ...]:
+    limit_pocl_threads()
     found = [
         device
         for platform in _platforms()

@@ -1,7 +1,6 @@
 """Uploads through pinned memory. From pageable memory a driver copies slowly and may wait for the device."""
 
 import functools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
@@ -11,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from headrace.cores import usable_cores
 from headrace.errors import DeviceError
 from headrace.gpu.driver import direct
 from headrace.gpu.driver.devices import Device
@@ -19,7 +19,7 @@ from headrace.gpu.pictures.pixels import DeviceBytes, Pixels
 
 _ALIGNMENT = 256
 _BYTES_WORTH_A_TRANSFER = 2**16  # a smaller gap between two pictures is uploaded with them
-_COPY_THREADS = min(4, os.cpu_count() or 1)  # one thread moves less than the decoders of a big machine make
+_COPY_THREADS = min(4, usable_cores())  # one thread moves less than the decoders of a big machine make
 _BYTES_WORTH_A_THREAD = 2**21
 _BYTES_WORTH_THE_GIL = 2**17  # which NumPy gives up for a copy, and a memoryview does not
 

@@ -5,7 +5,6 @@ and one program serves all the layers.
 """
 
 import collections
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import attrs
 import numpy as np
 
+from headrace.cores import usable_cores
 from headrace.errors import DeviceError, UsageError
 from headrace.gpu.building import Programs
 from headrace.gpu.plan import DevicePlan
@@ -93,7 +93,7 @@ class Tuner:
         if not self.device.is_gpu:  # compiling would take the cores that are being timed
             yield from rounds
             return
-        pool = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 2))
+        pool = ThreadPoolExecutor(max(1, usable_cores() - 2))
         try:
             ready: list[Future[None]] = [pool.submit(self._precompile, choices) for choices in rounds]
             for choices, future in zip(rounds, ready, strict=True):

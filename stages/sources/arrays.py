@@ -69,7 +69,7 @@ class ArrayReader:
                 await self._host.run(functools.partial(self._pull_async, target))
             else:
                 await self._pull_on_a_thread(target)
-            if not self._source.loop or self._index == before:
+            if not self._source.loop or self._index == before or self._is_stopped:
                 return
             self._deliver_mail(stream)
             stream.generation += 1
@@ -105,6 +105,8 @@ class ArrayReader:
                 self._accept(entry)
                 await self._host.let_others_run()  # the iterable may never suspend
                 await self._leases_came.wait_until(self._may_go_on)
+                if self._is_stopped:
+                    return
 
     def _may_go_on(self) -> bool:
         return self._is_stopped or self._lent - self._returned < self._lease_limit
@@ -123,6 +125,9 @@ class ArrayReader:
             stamp = time.monotonic() - self._clock_zero
         now = self._timeline.place(None if stamp is None else float(stamp), DEFAULT_STEP)
         if self._source.start and now < self._source.start - ROUNDING:
+            return None
+        if self._source.end is not None and now >= self._source.end - ROUNDING:
+            self._is_stopped = True
             return None
         previous, self._previous = self._previous, now
         if not is_sampled(now, previous, self._source.fps):

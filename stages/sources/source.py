@@ -21,7 +21,7 @@ Kind = Literal["file", "network", "camera", "iterable"]
 MAX_IN_FLIGHT = 128
 _CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 _CAMERA_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
-_UNUSABLE = {"camera": ("start", "loop"), "iterable": ("hwaccel", "options")}
+_UNUSABLE = {"camera": ("start", "end", "loop", "format"), "iterable": ("hwaccel", "options", "format")}
 
 
 def check_mode(mode: object) -> None:
@@ -64,10 +64,12 @@ class Source:
     fps: float | None = None  # at most this many frames for each second of presentation time
     roi: tuple[int, int, int, int] | None = attrs.field(default=None, converter=_rectangle)
     start: float = 0.0  # seconds into a recording
+    end: float | None = None  # seconds into a recording; frames from then on are not read
     mode: Mode | None = None
     weight: float = 1.0  # its share of an overloaded model
     loop: bool = False
     hwaccel: str | None = None
+    format: str | None = None  # FFmpeg's name for it, where FFmpeg cannot tell by itself
     options: Mapping[str, str] = attrs.field(default=None, converter=_strings)
     timeout: float = 10.0  # seconds without video before the connection is given up
     retries: int | None = None  # failed attempts in a row to put up with; None: 3, or for ever for a camera
@@ -85,11 +87,19 @@ class Source:
             raise UsageError(f"max_in_flight must be at most {MAX_IN_FLIGHT}, not {self.max_in_flight}.")
         if self.fps is not None:
             check_number("fps", self.fps)
+        if self.end is not None:
+            check_number("end", self.end)
+            if self.end <= self.start:
+                raise UsageError(f"end must be later than start={self.start:g}, not {self.end!r}.")
+        if not isinstance(self.format, str | None):
+            raise UsageError(f"format must be FFmpeg's name for one, such as 'mjpeg', not {self.format!r}.")
         if self.retries is not None:
             check_number("retries", self.retries, whole=True, zero=True)
         unusable = [name for name in _UNUSABLE.get(self.kind, ()) if getattr(self, name)]
         if unusable:
             raise UsageError(f"{unusable[0]} has no meaning for the source {self.label}. Leave it out.")
+        if self.loop and self.end is not None and self.kind == "iterable":
+            raise UsageError("An iterable cannot both loop and have an end. Loop over a part of the list.")
         if self.loop and isinstance(self.target, Iterator | AsyncIterator):
             raise UsageError("An iterator can be read only once, so it cannot loop. Pass a list.")
 
@@ -159,6 +169,16 @@ class Source:
     def may_be_a_camera(self) -> bool:
         """Unless it proves to be a recording, its end is a lost connection."""
         return self.is_endless or (self.is_live and self.kind == "network")
+
+    def ignored_settings(self, *, has_state: bool) -> dict[str, str]:
+        """Those that were changed to no effect, each with the reason."""
+        reasons = {"max_in_flight": "a model with state takes one frame at a time"} if has_state else {}
+        if not self.is_live:
+            reasons |= dict.fromkeys(("max_age", "max_in_flight"), "it applies only with mode='live'")
+        if self.kind == "iterable":
+            reasons |= dict.fromkeys(("timeout", "retries"), "an iterable has no connection to give up")
+        fields = attrs.fields_dict(Source)
+        return {name: why for name, why in reasons.items() if getattr(self, name) != fields[name].default}
 
     def __repr__(self) -> str:
         # FFmpeg's options may hold secrets too, as HTTP headers do.

@@ -11,8 +11,8 @@ from headrace.stages.pictures.picture import Picture
 
 def read_picture(path: str | os.PathLike[str]) -> Picture:
     """A still image with its EXIF orientation, or the first frame of a video."""
-    # A process that only runs pipelines never needs PyAV: its workers decode.
-    from headrace.stages.sources.worker.files import read_still
+    # A process that only runs pipelines never needs PyAV or Pillow: its workers decode.
+    from headrace.stages.sources.worker.pictures import read_still
 
     try:
         planes = read_still(Path(path))

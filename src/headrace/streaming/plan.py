@@ -7,12 +7,15 @@ from typing import Any
 
 import attrs
 
+from headrace.log import get_logger
 from headrace.pipeline.stream import BATCH_WAIT, Policy
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.results.result import Result
 from headrace.stages.sources.source import Source
 from headrace.stages.steps.wiring import CheckedStep, model_steps
 from headrace.streaming.naming import takes_turns
+
+log = get_logger(__name__)
 
 _RETRIES_OF_A_RECORDING = 3
 _BATCH_WAIT_OF_A_FILE = 0.025  # nobody waits for one of its frames in particular
@@ -42,6 +45,8 @@ class Plan:
         default_retries = math.inf if source.may_be_a_camera else _RETRIES_OF_A_RECORDING
         in_flight = source.max_in_flight if source.is_live else math.inf
         has_state = any(step.model.graph.states for step in model_steps(self.steps))
+        for setting, reason in source.ignored_settings(has_state=has_state).items():
+            log.warning("setting ignored", setting=setting, source=source.label, reason=reason)
         return Policy(
             live=source.is_live,
             weight=source.weight,

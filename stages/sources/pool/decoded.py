@@ -25,7 +25,6 @@ from headrace.stages.sources.worker.messages import Allowance, Job, Position
 
 log = get_logger(__name__)
 
-_MOST_THREADS = 8
 _CLOSING_SECONDS = 5.0
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
 
@@ -96,7 +95,8 @@ class DecodedReader:
         self._source, self._workers, self._shares = source, workers, shares
         self._cursor = cursor
         self._deaths_seen = 0
-        self._has_warned_of_software = False
+        self._has_seen_all = not cursor.position.frame  # or else it comes from another pipeline
+        self._is_opening = self._has_warned = False
         self._loan: _Loan | None = None
         self._format: messages.Format | None = None
         self._label = source.label
@@ -106,25 +106,26 @@ class DecodedReader:
         if cursor.is_recording is False:
             cursor.begin_lap(stream, cursor.time_away)
         while True:
-            step = await self._run_job(stream)
-            if not cursor.is_recording and source.may_be_a_camera:
+            ended = await self._run_job(stream)
+            if not (cursor.is_recording or ended.is_at_end) and source.may_be_a_camera:
                 raise Disconnected("the connection was closed")
             if not source.loop:
                 stream.total = stream.received
                 return
-            cursor.begin_lap(stream, step)
+            cursor.begin_lap(stream, ended.step)
 
-    def _job(self) -> Job:
+    def _job(self, stream: Intake[Capture]) -> Job:
         source, cursor = self._source, self._cursor
         allowance, open_streams = self._shares(source)
         has_started = cursor.is_recording is False and cursor.position.frame > 0
+        has_failed_to_open, self._is_opening = self._is_opening, True
         return Job(
             kind=source.kind,
             location=cursor.location,
             options=dict(source.options),
             hwaccel=source.hwaccel,
             timeout=source.timeout,
-            threads=max(1, min(self._workers.size // max(open_streams, 1), _MOST_THREADS)),
+            threads=max(1, self._workers.size // max(open_streams, 1)),
             live=source.is_live,
             fps=source.fps,
             start=0.0 if has_started else source.start,
@@ -132,9 +133,13 @@ class DecodedReader:
             origin=cursor.lap.origin,
             gap=cursor.lap.gap,
             resume=cursor.position.frame,
+            end=source.end,
+            format=source.format,
+            is_undamaged=self._has_seen_all and not stream.damaged,
+            has_failed_to_open=has_failed_to_open,
         )
 
-    async def _run_job(self, stream: Intake[Capture]) -> float:
+    async def _run_job(self, stream: Intake[Capture]) -> messages.Ended:
         try:
             return await self._converse(stream)
         except (ConnectionError, trio.ClosedResourceError, EOFError):
@@ -148,7 +153,7 @@ class DecodedReader:
             )
             raise Disconnected(f"no decoder could be set up ({error.strerror}). {remedy}") from None
 
-    async def _converse(self, stream: Intake[Capture]) -> float:
+    async def _converse(self, stream: Intake[Capture]) -> messages.Ended:
         ours, theirs = socket.socketpair()
         connection = trio.socket.from_stdlib_socket(ours)
         with theirs:
@@ -160,7 +165,7 @@ class DecodedReader:
             try:
                 await worker.hand_over(theirs)
                 theirs.close()
-                await trio.SocketStream(connection).send_all(messages.encode(self._job()))
+                await trio.SocketStream(connection).send_all(messages.encode(self._job(stream)))
                 return await self._listen(stream, ours, connection)
             except trio.BrokenResourceError:
                 raise EOFError from None
@@ -174,14 +179,14 @@ class DecodedReader:
 
     async def _listen(
         self, stream: Intake[Capture], raw: socket.socket, connection: trio.socket.SocketType
-    ) -> float:
+    ) -> messages.Ended:
         hear = functools.partial(self._hear, stream, raw, bytearray())
         while True:
             match message := await self._workers.switchboard.listen(raw, hear, self._source.is_live):
                 case messages.NeedMemory():
                     await self._lend_memory(message, raw, connection)
                 case messages.Ended():
-                    return message.step
+                    return message
                 case messages.Failed():
                     raise (Disconnected if message.may_retry else SourceError)(message.reason)
 
@@ -228,9 +233,10 @@ class DecodedReader:
             case messages.Opened():
                 cursor.is_recording, stream.decoder = message.is_recording, message.decoder
                 stream.total = None if self._source.loop else message.total
-                if message.warning and not self._has_warned_of_software:
-                    self._has_warned_of_software = True
-                    log.warning("decoding in software", stream=stream.name, reason=message.warning)
+                self._is_opening = False
+                if message.warning and not self._has_warned:
+                    self._has_warned, (event, reason) = True, message.warning
+                    log.warning(event, stream=stream.name, reason=reason)
             case messages.Format():
                 self._format = message
                 if message.file_name is not None:

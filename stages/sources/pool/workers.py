@@ -11,6 +11,7 @@ from pathlib import Path
 
 import trio
 
+from headrace.cores import usable_cores
 from headrace.log import get_logger
 from headrace.stages.sources.pool.memory import Slabs
 from headrace.stages.sources.pool.switchboard import Switchboard
@@ -19,10 +20,8 @@ log = get_logger(__name__)
 
 _EXIT_SECONDS = 0.5
 _SOLITARY_WORKERS = 8  # for streams that have been in one worker's death; after a second there is always one
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+# A frame on its way to shared memory would push the decoder's reference frames out of the core's cache.
+_COPY_PAST_THE_CACHE = {"GLIBC_TUNABLES": "glibc.cpu.x86_non_temporal_threshold=0x20000"}
 
 
 async def send_descriptor(connection: trio.socket.SocketType, descriptor: int) -> None:
@@ -65,7 +64,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
-                env={**os.environ, "PYTHONPATH": _module_path()},
+                env={**_COPY_PAST_THE_CACHE, **os.environ, "PYTHONPATH": _module_path()},
             )
 
     async def hand_over(self, connection: socket.socket) -> None:

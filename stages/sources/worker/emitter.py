@@ -13,11 +13,11 @@ from headrace.stages.sources.worker.messages import (
     Job,
     Lost,
     Opened,
-    Position,
     Progress,
 )
 from headrace.stages.sources.worker.pixels import Planes
-from headrace.stages.sources.worker.timeline import DEFAULT_STEP, ROUNDING, Timeline, is_sampled
+from headrace.stages.sources.worker.sampler import Sampler
+from headrace.stages.sources.worker.timeline import DEFAULT_STEP
 
 _LONGEST_PAUSE = 10.0  # a longer gap in a paced source is a broken timestamp
 _LONGEST_CATCH_UP = 1.0
@@ -27,20 +27,27 @@ class BrokenOff(SourceError):
     """Trying again may help."""
 
 
+class ReachedEnd(Exception):
+    """A frame lies at or after the job's `end`."""
+
+
 class Emitter:
     def __init__(self, job: Job, link: Link) -> None:
         self.job, self.link = job, link
         self.has_frames = False  # those before `start` too
-        self.time_reached = 0.0  # by the source's own clock
         self._is_paced = self._sends_runs = False
         self._step = DEFAULT_STEP
-        self._timeline = Timeline()
-        self._position = job.origin
-        self._shift: float | None = None
+        self._sampler = Sampler(job)
+        self._position = job.origin  # after the last frame that has been dealt with
         self._time_zero: float | None = None  # on the monotonic clock
         self._format: Format | None = None
         self._report_interval = min(0.5, job.timeout / 4)
         self._next_report = 0.0
+
+    @property
+    def time_reached(self) -> float:
+        """By the source's own clock."""
+        return self._sampler.own_time
 
     def open(self, opened: Opened, step: float, *, comes_in_bursts: bool) -> None:
         self._step, self._is_paced = step, self.job.live and comes_in_bursts
@@ -52,31 +59,37 @@ class Emitter:
         self, stamp: float | None, read: Callable[[], Planes | str], file_name: str | None = None
     ) -> None:
         """One decoded frame. `read` gives its planes or why it has none, and is called only if it is sent."""
-        self.has_frames = True
-        self.time_reached = own_time = self._timeline.place(stamp, self._step)
-        if own_time < self.job.start - ROUNDING and self.job.start:
-            return self._report()
-        if self._shift is None:
-            origin = self.job.origin.time
-            self._shift = 0.0 if origin is None else origin + self.job.gap - own_time
-        (index, previous), now = self._position, own_time + self._shift
-        if index >= self.job.resume:
+        self.has_frames, sampler = True, self._sampler
+        is_wanted = sampler.place(stamp, self._step)
+        if sampler.is_past_end:
+            raise ReachedEnd
+        following, now = sampler.position
+        if following > self.job.resume and now is not None:
             self._pace(now)
-            if is_sampled(now, previous, self.job.fps):
-                self._send(index, now, read(), file_name)
-        self._position = Position(index + 1, now)
-        return self._report()
+            if is_wanted:
+                self._send(following - 1, now, read(), file_name)
+        self._position = sampler.position
+        self.show_life()
+
+    def show_life(self) -> None:
+        """Tell the watchdog that video is coming, while none of it is sent, and notice a hang-up."""
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + self._report_interval
+            self.link.send(Progress(self._position))
+            self.link.listen()
 
     def damaged_packet(self) -> None:
         if self._position.frame >= self.job.resume:
             self.link.send(DamagedPacket())
 
     def end(self) -> None:
-        if self._shift is None or self._position.time is None:
+        if not self._sampler.has_started or self._position.time is None:
+            if self._sampler.is_past_end:
+                raise SourceError("it has no frame between start and end. Give a later end")
             raise SourceError(f"it ends before start={self.job.start:g} s. Give an earlier start")
         self._pace(self._position.time + self._step)
         self.link.send(Progress(self._position))
-        self.link.send(Ended(self._step))
+        self.link.send(Ended(self._step, self._sampler.is_past_end))
 
     def fail(self, error: SourceError) -> None:
         self.link.send(Progress(self._position))
@@ -93,12 +106,6 @@ class Emitter:
         self._next_report = time.monotonic() + self._report_interval
         return self.link.send_frame((lease, index, now, arrival), may_wait=self._sends_runs)
 
-    def _report(self) -> None:
-        """Show the watchdog that video is coming, while none of it is sent."""
-        if time.monotonic() >= self._next_report:
-            self._next_report = time.monotonic() + self._report_interval
-            self.link.send(Progress(self._position))
-
     def _pace(self, due: float) -> None:
         if not self._is_paced:
             return
@@ -110,4 +117,4 @@ class Emitter:
             self._time_zero = start_if_on_time
         while (wait := self._time_zero + due - time.monotonic()) > 0:
             self.link.listen(min(wait, self._report_interval))
-            self._report()
+            self.show_life()

@@ -1,11 +1,14 @@
 """A worker's end of one job's socket, and of the shared memory that its frames go into."""
 
+import contextlib
 import mmap
 import os
 import pickle
 import select
 import socket
 import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from headrace.stages.sources.worker.messages import (
     HEADER,
@@ -21,6 +24,7 @@ from headrace.stages.sources.worker.messages import (
 from headrace.stages.sources.worker.pixels import Planes
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
+_CORES_FOR_EACH_COPIER, _BYTES_WORTH_A_THREAD = 6, 2**19
 
 
 class HungUp(BaseException):
@@ -35,6 +39,8 @@ class Link:
         self._memory = memoryview(b"")
         self._block_bytes = 0
         self._free: list[int] = []
+        self._copiers: ThreadPoolExecutor | None = None
+        self._copies: list[Future[None]] = []  # under way
         self._run: Run = []
         self._run_length, self._run_is_due = 1, 0.0
 
@@ -66,11 +72,26 @@ class Link:
         if planes.size > self._block_bytes:
             self._get_memory(planes.size, allowance)
         if not self._free:
+            self.listen()
+        if not self._free:
             self._flush()
             self._free += self._receive()
         lease = self._free.pop()  # the one used last, so that the others' pages may stay untouched
-        planes.copy_into(self._memory[lease * self._block_bytes :])
+        block = self._memory[lease * self._block_bytes :]
+        if self._copiers is not None and planes.size >= _BYTES_WORTH_A_THREAD:
+            self._copies.append(self._copiers.submit(planes.copy_into, block))
+        else:
+            planes.copy_into(block)
         return lease
+
+    @contextlib.contextmanager
+    def copying_on_threads(self, cores: int) -> Iterator[None]:
+        """One thread cannot copy all that many cores decode."""
+        try:
+            with ThreadPoolExecutor(-(-cores // _CORES_FOR_EACH_COPIER), "headrace-copy") as self._copiers:
+                yield
+        finally:
+            self._copiers = None
 
     def _get_memory(self, frame_bytes: int, allowance: Allowance) -> None:
         self._block_bytes = frame_bytes + -frame_bytes % mmap.PAGESIZE
@@ -89,6 +110,8 @@ class Link:
         self._run_length = run_length(blocks)
 
     def _flush(self) -> None:
+        while self._copies:
+            self._copies.pop().result()
         if self._run:
             self._write(self._run)
             self._run = []

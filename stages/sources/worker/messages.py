@@ -38,7 +38,7 @@ class Job(NamedTuple):
     options: dict[str, str]
     hwaccel: str | None
     timeout: float
-    threads: int
+    threads: int  # its share of the cores
     live: bool
     fps: float | None
     start: float
@@ -46,13 +46,17 @@ class Job(NamedTuple):
     origin: Position  # where this reading's first frame goes
     gap: float  # seconds between the origin's time and that frame
     resume: int  # frames before this one were sent by an earlier reading
+    end: float | None = None
+    format: str | None = None
+    is_undamaged: bool = False  # as far as `resume`
+    has_failed_to_open: bool = False  # at the last attempt
 
 
 class Opened(NamedTuple):
     is_recording: bool  # it has an end, and gives the same frames when it is read again
     total: int | None
     decoder: str
-    warning: str | None
+    warning: tuple[str, str] | None = None  # what happens, and why
 
 
 class NeedMemory(NamedTuple):
@@ -94,6 +98,7 @@ class Progress(NamedTuple):
 
 class Ended(NamedTuple):
     step: float  # how long the last frame lasts
+    is_at_end: bool  # the job's `end`, and not the source's own
 
 
 class Failed(NamedTuple):

@@ -1,5 +1,6 @@
 """Describe a decoded frame's planes as they are, or convert the frame where no layout can."""
 
+import ctypes
 import functools
 import itertools
 import math
@@ -15,6 +16,7 @@ from headrace.stages.pictures.layout import ColourSpace, Component, PictureLayou
 
 _PLANE_ALIGNMENT = 64
 _FULL_RANGE = 2
+_WIDEST_PIXEL = 8
 # By FFmpeg's colour space tag. Untagged video (2) is BT.601 at any size, as it is to FFmpeg.
 _MATRICES: dict[int, ColourSpace] = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}
 _SUBSAMPLING = {"444": (0, 0), "422": (1, 0), "420": (1, 1), "440": (0, 1)}
@@ -46,34 +48,45 @@ class Planes(NamedTuple):
 
     def copy_into(self, block: memoryview) -> None:
         for offset, plane in self.parts:
-            block[offset : offset + len(plane)] = plane
+            target = block[offset : offset + len(plane)]
+            if plane.readonly:
+                target[:] = plane
+            else:  # this way lets other threads run meanwhile
+                ctypes.memmove(_address(target), _address(plane), len(target))
 
 
-def planes_of(frame: av.VideoFrame, codec: str = "") -> Planes:
-    check_size(frame.width, frame.height)
+def _address(view: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(view))
+
+
+def planes_of(frame: av.VideoFrame, codec: str, aspect: float) -> Planes:
     orientation = _orientation(_without_icc_profile(frame) if codec in ("png", "apng") else frame)
-    if not _is_describable(frame):
+    name, planes = frame.format.name, frame.planes
+    if not _is_describable(name, planes[0].line_size, frame.colorspace):
         # Converting a frame to its own format would hand back the same bottom-up rows.
-        frame = frame.reformat(format="bgr24" if frame.format.name == "rgb24" else "rgb24", threads=1)
-    planes = frame.planes
+        name = "bgr24" if name == "rgb24" else "rgb24"
+        frame = frame.reformat(format=name, threads=1)
+        planes = frame.planes
     views = [memoryview(plane) for plane in planes]
-    offsets = (0, *itertools.accumulate(len(view) + -len(view) % _PLANE_ALIGNMENT for view in views))
-    layout = _layout(
-        frame.format.name,
+    layout, offsets = _layout(
+        name,
         (frame.width, frame.height),
-        offsets,
-        tuple(plane.line_size for plane in planes),
+        tuple(map(len, views)),
+        tuple([plane.line_size for plane in planes]),
         (frame.colorspace, frame.color_range),
-        orientation,
+        (*orientation, aspect),
     )
     return Planes(layout, offsets[-1], list(zip(offsets, views, strict=False)))
 
 
-def _is_describable(frame: av.VideoFrame) -> bool:
-    form = _known_format(frame.format.name)
-    if form is None or frame.planes[0].line_size < 0:
-        return False
-    return form.family != "yuv" or frame.colorspace in _MATRICES
+def pixel_aspect(tag: Fraction | None) -> float:
+    """Pixels count as square where the tag is missing or absurd."""
+    return float(tag) if tag and 1 / _WIDEST_PIXEL <= float(tag) <= _WIDEST_PIXEL else 1.0
+
+
+def _is_describable(name: str, row_stride: int, matrix: int) -> bool:
+    form = _known_format(name)
+    return form is not None and row_stride >= 0 and (form.family != "yuv" or matrix in _MATRICES)
 
 
 @functools.cache
@@ -96,11 +109,14 @@ def _known_format(name: str) -> _Format | None:
 def _layout(
     name: str,
     size: tuple[int, int],
-    offsets: tuple[int, ...],
+    plane_bytes: tuple[int, ...],
     row_strides: tuple[int, ...],
     colour_tags: tuple[int, int],
-    orientation: tuple[int, bool],
-) -> PictureLayout:
+    geometry: tuple[int, bool, float],
+) -> tuple[PictureLayout, tuple[int, ...]]:
+    """With it, where each plane begins and the last one ends."""
+    check_size(*size)
+    offsets = (0, *itertools.accumulate(each + -each % _PLANE_ALIGNMENT for each in plane_bytes))
     form = _known_format(name)
     assert form is not None
     first, second, third = (
@@ -114,7 +130,8 @@ def _layout(
         _MATRICES[matrix] if form.family == "yuv" else "rgb" if form.family == "rgb" else "grey"
     )
     full_range = form.family != "yuv" or colour_range == _FULL_RANGE or name.startswith("yuvj")
-    return PictureLayout(*size, (first, second, third), space, full_range, form.bits, *orientation)
+    (width, height), components = size, (first, second, third)
+    return PictureLayout(width, height, components, space, full_range, form.bits, *geometry), offsets
 
 
 def _without_icc_profile(frame: av.VideoFrame) -> av.VideoFrame:

@@ -178,6 +178,8 @@ def test_bad_arguments_are_refused_before_anything_is_read(arguments, message):
         {"start": float("nan")},
         {"roi": (5, 5, 1, 1)},
         {"options": "a"},
+        {"end": 2, "start": 2},
+        {"format": 3},
     ],
 )
 def test_a_bad_setting_of_a_source_is_named(settings):

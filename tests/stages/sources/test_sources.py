@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import os
+import re
 import time
 
 import av
@@ -13,6 +15,18 @@ import headrace
 from headrace import Source
 from tests.stages.models.networks import REFERENCE
 from tests.stages.sources.clips import Run, counting, mirror, number_reader, numbered, smooth
+
+RAW = {"video_size": "64x48", "pixel_format": "rgb24"}
+
+
+def with_tags_in_latin_1(path):
+    def tag(track):
+        track.metadata["title"] = track.container.metadata["title"] = "cafX"
+
+    data = counting(path.with_stem("tagged"), 3, prepare=tag).read_bytes()
+    assert data.count(b"cafX") == 2
+    path.write_bytes(data.replace(b"cafX", b"caf\xe9"))
+    return path
 
 
 def reusing_its_buffer(count):
@@ -33,6 +47,7 @@ def folder(tmp_path_factory):
     for suffix in ("mp4", "mkv", "ts", "avi", "h264"):
         counting(folder / f"long.{suffix}", 150, options={"g": "20"})
     counting(folder / "short.mp4", 10)
+    (folder / "bare.rgb").write_bytes(b"".join(numbered(number).tobytes() for number in range(3)))
     (folder / "album").mkdir()
     for number in (1, 2, 10):
         Image.fromarray(numbered(number, (32 * number, 40))).save(folder / "album" / f"shot {number}.PNG")
@@ -48,6 +63,16 @@ def run(folder):
         "sampled": Source(folder / "long.mkv", fps=5),
         "oversampled": Source(folder / "short.mp4", fps=25),
         **{path.name: Source(path, start=3.5) for path in folder.glob("long.*")},
+        "clip": Source(folder / "long.ts", start=1, end=2.01),
+        "first frame": Source(folder / "long.mp4", end=0.04),
+        "beyond": Source(folder / "short.mp4", end=60),
+        "between frames": Source(folder / "short.mp4", start=0.01, end=0.02),
+        "two pictures": Source(folder / "album", end=0.08),
+        "endless": Source(map(numbered, itertools.count()), end=0.2),
+        "clipped pairs": Source(asynchronous(10), end=100.3),
+        "latin-1": with_tags_in_latin_1(folder / "latin.mkv"),
+        "latin-1 avi": with_tags_in_latin_1(folder / os.fsdecode(b"caf\xe9.avi")),
+        "named format": Source(folder / "bare.rgb", format="rawvideo", options=RAW),
         "album": folder / "album",
         "file url": (folder / "album" / "shot 2.PNG").as_uri(),
         "options": Source(folder / "long.h264", options={"skip_frame": "nokey"}),
@@ -75,6 +100,39 @@ def test_start_is_exact_between_key_frames(suffix, run):
     assert run.field(name, "time") == pytest.approx([number / 25 for number in range(88, 150)])
     assert run.field(name, "frame") == list(range(62))
     assert run.ends[name].state == "finished"
+
+
+def test_end_stops_before_the_frame_at_that_time(run):
+    expected = {
+        "clip": range(25, 51),
+        "first frame": [0],
+        "beyond": range(10),
+        "two pictures": [1, 2],
+        "endless": range(5),
+        "clipped pairs": range(3),
+    }
+    for name, numbers in expected.items():
+        assert run.numbers(name) == list(numbers)
+        assert (run.ends[name].state, run.ends[name].received) == ("finished", len(numbers))
+    assert "no frame between start and end" in run.ends["between frames"].error
+
+
+def test_tags_need_not_be_utf_8_and_a_format_can_be_named(run):
+    assert run.numbers("latin-1") == run.numbers("latin-1 avi") == run.numbers("named format") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "mode", "ignored"),
+    [
+        ({"max_age": 1, "max_in_flight": 4, "timeout": 3}, None, ["max_age", "max_in_flight"]),
+        ({"max_age": 1, "max_in_flight": 4, "timeout": 3}, "live", []),
+        ({"target": [numbered(0)], "timeout": 3, "retries": 0}, "live", ["timeout", "retries"]),
+    ],
+)
+def test_a_setting_that_has_no_effect_is_a_warning(settings, mode, ignored, folder, caplog):
+    with caplog.at_level(logging.WARNING):
+        Run(number_reader(), [Source(**{"target": folder / "short.mp4"} | settings)], mode=mode)
+    assert re.findall(r"setting ignored.* setting='?(\w+)", caplog.text) == ignored
 
 
 def test_a_folder_gives_its_pictures_in_natural_order(run, folder):
@@ -113,6 +171,7 @@ def test_a_roi_is_what_the_model_sees():
 def test_a_loop_counts_on(folder):
     sources = {
         "file": Source(folder / "short.mp4", loop=True),
+        "part": Source(folder / "long.mp4", end=0.4, loop=True),
         "list": Source([numbered(number) for number in range(10)], loop=True),
     }
     seen = {name: [] for name in sources}
