@@ -58,7 +58,7 @@ class SideInputs:
             raise UsageError(
                 f"inputs names {unknown[0]!r}, which is not an input. The model has {list(types)}."
             )
-        constants = {name: _fitted(name, value, types[name]) for name, value in self.given.items()}
+        constants = {name: self._checked(name, types[name]) for name in self.given}
         others = [types[name].shape for name in types.keys() - constants.keys() - _SIZE_INPUTS.keys()]
         if constants and not others:
             raise UsageError("inputs leaves no input for the picture. Give only the model's other inputs.")
@@ -66,17 +66,27 @@ class SideInputs:
             return constants
         for name in _SIZE_INPUTS.keys() & types.keys():
             value = np.array(_SIZE_INPUTS[name](others[0][axes[2]], others[0][axes[1]]))
-            if name not in constants:
-                constants[name] = _fitted(name, value, types[name])
-            elif not may_change_sizes and name != "pixel_mask" and np.any(constants[name] != value):
+            if (filled := _fitted(value, types[name])) is None:
+                continue  # it only shares the name
+            is_changed = not np.array_equal(constants.setdefault(name, filled), filled)
+            if is_changed and not may_change_sizes and name != "pixel_mask":
                 raise UsageError(
                     f"inputs gives {name!r} a value other than {value.tolist()}, which would misplace the "
                     "boxes. Leave it out: Headrace fills it in, and maps boxes to each frame itself."
                 )
         return constants
 
+    def _checked(self, name: str, type: TensorType) -> Array:
+        value = self.given[name]
+        if (fitted := _fitted(value, type)) is None:
+            raise UsageError(
+                f"The input {name!r} is {type}, and cannot take {value.dtype.name}{list(value.shape)}. "
+                "Give an array of that type and shape."
+            )
+        return fitted
 
-def _fitted(name: str, value: Array, type: TensorType) -> Array:
+
+def _fitted(value: Array, type: TensorType) -> Array | None:
     """One number fills the input. Otherwise only axes of size 1 may be missing or extra."""
     with np.errstate(all="ignore"):
         converted = value.astype(type.dtype)
@@ -85,7 +95,4 @@ def _fitted(name: str, value: Array, type: TensorType) -> Array:
         return np.full(type.shape, converted)
     if is_exact and value.squeeze().shape == tuple(side for side in type.shape if side != 1):
         return converted.reshape(type.shape)
-    raise UsageError(
-        f"The model's input {name!r} is {type}, and cannot take {value.dtype.name}{list(value.shape)}. "
-        "Give it an array of that type and shape with inputs=."
-    )
+    return None

@@ -44,7 +44,7 @@ def names_by_id(source: object, document: Any) -> dict[int, str]:
     if not pairs or not all(_is_id(number) and isinstance(name, str) and name for number, name in pairs):
         raise UsageError(f"Cannot find class names in {source}. Give {_FORMS}.")
     names: dict[int, str] = {}
-    for number, name in pairs:
+    for number, name in ((number, name.strip() or name) for number, name in pairs):
         if names.setdefault(int(number), name) != name:
             raise UsageError(
                 f"{source} names class {number} both {names[int(number)]!r} and {name!r}. Keep one of them."

@@ -16,9 +16,10 @@ MAX_LABEL_FILE_BYTES = 2**24
 
 _REMEDY = "Give a UTF-8 text file with one label on each line."
 _ID_FIRST = re.compile(
-    r"""(["']?)(?P<id>[0-9]{1,5})\1(?P<gap>\s*[:,;=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>\S.*)"""
+    r"""(["']?)(?P<id>[0-9]{1,5})(?:\.0(?=[,;\t]))?\1(?P<gap>\s*[:,;=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>\S.*)"""
 )
 _ID_LAST = re.compile(r"(?P<name>[^0-9\s][^:,;=\t]*)(?P<gap>[:,;=\t] *)(?P<id>[0-9]{1,5})")
+_HEADING = re.compile(r"name|label|class", re.IGNORECASE)
 _QUOTED = re.compile(r"""(["'])(.+)\1,?""")
 
 Labels = tuple[str, ...]
@@ -139,12 +140,13 @@ def _from_numbered_lines(path: Path, lines: Labels) -> LabelReadings | None:
 
 
 def _numbered_rows(lines: Labels) -> list[re.Match[str]]:
-    """The lines, if all have one numbered form. A table may have comments and a heading too."""
-    lines = tuple(line for line in lines if not line.startswith("#"))
+    """The lines, if all have one numbered form. A table may have comments, empty cells and headings too."""
+    lines = tuple(filter(None, (line.rstrip(",;") for line in lines if not line.startswith("#"))))
     for form in (_ID_FIRST, _ID_LAST):
         rows = [row for line in lines if (row := form.fullmatch(line))]
-        is_table = len(rows) > 1 and (rows[0]["gap"] != " " or rows[0]["id"] == "0")
-        if [row.string for row in rows] in (list(lines), list(lines[is_table:])):
+        headings, table = lines[: len(lines) - len(rows)], lines[len(lines) - len(rows) :]
+        has_heading = len(rows) > 1 and any(map(_HEADING.search, headings[-1:]))
+        if rows and table == tuple(row.string for row in rows) and (has_heading or not headings):
             return rows
     return []
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from headrace.graph.graph import Graph, Node
+from headrace.graph.ops.elementwise import Elementwise
 from headrace.graph.ops.opaque import Opaque
 from headrace.graph.ops.products import Conv, MatMul
 from headrace.graph.tensor import Array, Tensor
@@ -26,6 +27,11 @@ def tail_of(network: Graph, tensor: Tensor, follows: Callable[[Tensor], bool] = 
     return tail[::-1]
 
 
+def applies(writer: GraphWriter, tensor: Tensor, function: str) -> bool:
+    """Whether the tail that makes the tensor has this elementwise function."""
+    return any(node.op == Elementwise(function) for node in tail_of(writer.finish({"": tensor}), tensor))
+
+
 def at_rest(writer: GraphWriter, tensor: Tensor) -> Array:
     """The tensor's values if the last layers gave zeros. What is left is the exporter's own geometry."""
     values: dict[Tensor, Array] = {}
@@ -33,7 +39,7 @@ def at_rest(writer: GraphWriter, tensor: Tensor) -> Array:
     def value(each: Tensor) -> Array:
         return values.get(each, np.zeros(each.shape, each.dtype)) if each.value is None else each.value
 
-    for node in tail_of(writer.finish({"rest": tensor}), tensor):
+    for node in tail_of(writer.finish({"": tensor}), tensor):
         if not is_layer(node):
             values.update(zip(node.outputs, node.evaluate([*map(value, node.inputs)]), strict=True))
     return value(tensor)

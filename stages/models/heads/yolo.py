@@ -6,8 +6,10 @@ import attrs
 
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
-from headrace.graph.ops.movement import Concat
-from headrace.graph.tensor import Tensor
+from headrace.graph.ops.elementwise import Elementwise
+from headrace.graph.ops.indexing import GatherElements
+from headrace.graph.ops.movement import Concat, Movement
+from headrace.graph.tensor import Array, Tensor
 from headrace.stages.models.heads import tails
 from headrace.stages.models.heads.boxes import BoxFilter, Detector, DetectorWriter
 from headrace.stages.models.heads.classifier import classifier_head
@@ -17,7 +19,6 @@ from headrace.stages.models.heads.head import (
     Head,
     MisfitError,
     Reading,
-    ends_in_probabilities,
     network_outputs,
 )
 from headrace.stages.models.heads.instances import PROTOTYPES, Keypoints, Masks
@@ -54,7 +55,10 @@ def is_rtdetr(network: Graph) -> bool:
     if "head" in network.metadata:
         return network.metadata["head"] == "RTDETRDecoder"
     parts = _joined_columns(network)
-    return len(parts) == 2 and parts[0].shape[2] == 4 and ends_in_probabilities(network, parts[0])
+    boxes = network.producers.get(parts[0]) if parts and parts[0].shape[2] == 4 else None
+    while boxes is not None and isinstance(boxes.op, Movement | GatherElements):
+        boxes = network.producers.get(boxes.inputs[0])
+    return boxes is not None and boxes.op == Elementwise("sigmoid")
 
 
 def _joined_columns(network: Graph) -> tuple[Tensor, ...]:
@@ -139,6 +143,8 @@ class _Builder:
         writer, width = self._writer, self._reading.input_size[0]
         rest = tails.at_rest(writer, table)
         units = tails.units_across(rest[:, 0], width)
+        if units is not None and "task" not in self._network.metadata:
+            self._check_are_scores(table, rest[:, first_score:first_extra])
         in_fractions = self._is_tflite if units is None else units == 1
         first, second = (self._in_pixels(writer.pairs(table, at), in_fractions) for at in (0, 2))
         if self._is_oriented or (units is not None and tails.holds_corners(rest)):
@@ -153,6 +159,15 @@ class _Builder:
         return self._finish(
             table, [best, boxes], in_fractions, BoxFilter.of(self._reading, score=_SCORE, iou=_IOU)
         )
+
+    def _check_are_scores(self, table: Tensor, rest: Array) -> None:
+        """Converters drop metadata, and then keypoints or an angle would pass for more classes."""
+        has_points = any(tails.units_across(column, self._reading.input_size[0]) for column in rest.T)
+        if has_points or tails.applies(self._writer, table, "cos"):
+            raise ModelError(
+                f"This model gives {'keypoints' if has_points else 'oriented boxes'}, but has lost the "
+                "metadata that describes them. Use the file as Ultralytics exported it, or your own head=."
+            )
 
     def _listed(self, table: Tensor) -> Detector:
         """Rows of a box, a score and a class: from an end-to-end model, or ahead of `nms=True`."""

@@ -2,7 +2,6 @@
 
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
-from headrace.graph.ops.elementwise import Elementwise
 from headrace.graph.tensor import Array, Tensor
 from headrace.stages.models.heads import grids, tails
 from headrace.stages.models.heads.boxes import BoxFilter, Detector, DetectorWriter
@@ -25,7 +24,7 @@ def yolox_head(network: Graph, reading: Reading) -> Detector:
             if is_done
             else writer.corners(*(writer.pairs(table, at) for at in (0, 2)))
         )
-    elif any(node.op == Elementwise("exp") for node in tails.tail_of(writer.finish({"": table}), table)):
+    elif tails.applies(writer, table, "exp"):
         raise ModelError(
             "This model decodes its boxes in a way of its own, not into the input's pixels. "
             "Export it with YOLOX's export_onnx.py, or read it with your own head=."

@@ -211,7 +211,7 @@ def test_ultralytics_rtdetr_is_stretched_and_in_fractions(is_recent):
         {layer("raw")}
         boxes = Sigmoid(raw)
         output0 = Concat<axis=2>(boxes, {"score, class" if is_recent else "scores"})"""
-    metadata = {**ULTRALYTICS, "names": str(PETS[:2])} | ({"head": "RTDETRDecoder"} if is_recent else {})
+    metadata = {**ULTRALYTICS, "names": str(PETS[:2])}
     values = {"score": [[[0.9]]], "class": [[[1.0]]], "scores": [[[0.3, 0.9]]]}
     network = graph_of(
         body,
@@ -274,6 +274,15 @@ def test_yolox_that_decodes_into_something_else_is_refused():
 def test_yolos_graph_shows_the_form_of_its_boxes(ending, stated):
     model = headrace.load(decoding(ending, ULTRALYTICS | stated, transposed=True, tail=(0, 0.9, 0)))
     assert found(model.predict(blank(96, 64), **REFERENCE)) == DOG
+
+
+@pytest.mark.parametrize(
+    ("columns", "kind"), [("more = Identity(centres)", "keypoints"), ("more = Cos(logs)", "oriented boxes")]
+)
+def test_without_metadata_keypoints_and_angles_do_not_pass_for_classes(columns, kind):
+    network = decoding(f"{columns} rows = Concat<axis=2>(centres, sizes, rest, more)", transposed=True)
+    with pytest.raises(ModelError, match=f"gives {kind}, but has lost the metadata"):
+        headrace.load(network, "yolo")
 
 
 def test_yolov5s_undecoded_outputs_are_passed_over():
