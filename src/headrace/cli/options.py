@@ -120,7 +120,7 @@ source_options = _group(
     {
         "fps": _option("N", float, "Sample at most N frames for each second of video."),
         "loop": {"is_flag": True, "default": None, "help": "Play files again and again."},
-        "hwaccel": _option("TYPE", str, "Decode on this hardware, such as cuda or vaapi."),
+        "hwaccel": _option("TYPE", str, "Decode on this hardware, such as cuda; auto adds it to the cores."),
     },
 )
 

@@ -85,7 +85,8 @@ async def open_local(plan: Plan, host: Loop) -> AsyncIterator[LocalRunner]:
             workers.start_early(min(decoded, plan.max_open))
             with contextlib.closing(Lane("compile")) as lane:
                 assembly = await lane.run(functools.partial(_compile, plan))
-            if (device := assembly.device) is not None and device.is_gpu:
+            workers.hardware.device = device = assembly.device
+            if device is not None and device.is_gpu:
                 from headrace.gpu.driver.pinning import pin
 
                 workers.slabs.prepare = functools.partial(pin, device)

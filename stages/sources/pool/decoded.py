@@ -3,13 +3,14 @@
 import contextlib
 import errno
 import functools
+import math
 import socket
 from collections.abc import Callable
 from pathlib import Path
 
 import trio
 
-from headrace.errors import SourceError
+from headrace.errors import DeviceError, SourceError
 from headrace.log import get_logger
 from headrace.pipeline.intake import Intake
 from headrace.pipeline.item import Item
@@ -17,7 +18,8 @@ from headrace.pipeline.readers import Disconnected
 from headrace.stages.pictures.picture import Picture, PictureLayout
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Cursor
-from headrace.stages.sources.pool.memory import Slabs
+from headrace.stages.sources.pool.hardware import Choice, Chooser
+from headrace.stages.sources.pool.memory import Slab, Slabs
 from headrace.stages.sources.pool.workers import Workers, send_descriptor
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker import messages
@@ -60,7 +62,7 @@ class _Loan:
 
     def _new_capture(self, lease: int, form: messages.Format) -> Capture:
         offset = lease * self._block_bytes
-        picture = Picture(self.slab.bytes[offset : offset + form.size], _interned(form.layout))
+        picture = Picture(self.slab.part(offset, form.size), _interned(form.layout))
         self._captures[lease] = Capture(picture, self._source)
         return self._captures[lease]
 
@@ -94,10 +96,12 @@ class DecodedReader:
     ) -> None:
         self._source, self._workers, self._shares = source, workers, shares
         self._cursor = cursor
+        self._chooser = Chooser(source, workers.hardware)
         self._deaths_seen = 0
         self._has_seen_all = not cursor.position.frame  # or else it comes from another pipeline
         self._is_opening = self._has_warned = False
         self._loan: _Loan | None = None
+        self._opened: messages.Opened | None = None
         self._format: messages.Format | None = None
         self._label = source.label
 
@@ -114,7 +118,7 @@ class DecodedReader:
                 return
             cursor.begin_lap(stream, ended.step)
 
-    def _job(self, stream: Intake[Capture]) -> Job:
+    def _job(self, stream: Intake[Capture], choice: Choice) -> Job:
         source, cursor = self._source, self._cursor
         allowance, open_streams = self._shares(source)
         has_started = cursor.is_recording is False and cursor.position.frame > 0
@@ -123,9 +127,9 @@ class DecodedReader:
             kind=source.kind,
             location=cursor.location,
             options=dict(source.options),
-            hwaccel=source.hwaccel,
+            hwaccel=choice.hwaccel,
             timeout=source.timeout,
-            threads=max(1, self._workers.size // max(open_streams, 1)),
+            threads=max(1, self._workers.size // max(math.ceil(open_streams * choice.share_on_cores), 1)),
             live=source.is_live,
             fps=source.fps,
             start=0.0 if has_started else source.start,
@@ -137,11 +141,14 @@ class DecodedReader:
             format=source.format,
             is_undamaged=self._has_seen_all and not stream.damaged,
             has_failed_to_open=has_failed_to_open,
+            gpu=choice.gpu,
         )
 
     async def _run_job(self, stream: Intake[Capture]) -> messages.Ended:
         try:
-            return await self._converse(stream)
+            while True:  # until a job ends without being moved to another decoder
+                with self._chooser.job() as choice:
+                    return await self._converse(stream, choice)
         except (ConnectionError, trio.ClosedResourceError, EOFError):
             self._deaths_seen += 1
             raise Disconnected(
@@ -153,19 +160,19 @@ class DecodedReader:
             )
             raise Disconnected(f"no decoder could be set up ({error.strerror}). {remedy}") from None
 
-    async def _converse(self, stream: Intake[Capture]) -> messages.Ended:
+    async def _converse(self, stream: Intake[Capture], choice: Choice) -> messages.Ended:
         ours, theirs = socket.socketpair()
         connection = trio.socket.from_stdlib_socket(ours)
         with theirs:
             try:
-                worker = self._workers.choose(self._deaths_seen)
+                worker = self._workers.choose(self._deaths_seen, for_gpu=choice.gpu is not None)
             except OSError:
                 connection.close()
                 raise
             try:
                 await worker.hand_over(theirs)
                 theirs.close()
-                await trio.SocketStream(connection).send_all(messages.encode(self._job(stream)))
+                await trio.SocketStream(connection).send_all(messages.encode(self._job(stream, choice)))
                 return await self._listen(stream, ours, connection)
             except trio.BrokenResourceError:
                 raise EOFError from None
@@ -184,9 +191,11 @@ class DecodedReader:
         while True:
             match message := await self._workers.switchboard.listen(raw, hear, self._source.is_live):
                 case messages.NeedMemory():
-                    await self._lend_memory(message, raw, connection)
+                    await self._lend_memory(stream, message, raw, connection)
                 case messages.Ended():
                     return message
+                case messages.Failed(needs_software=True):
+                    self._chooser.leave_gpu()
                 case messages.Failed():
                     raise (Disconnected if message.may_retry else SourceError)(message.reason)
 
@@ -204,20 +213,38 @@ class DecodedReader:
         return None
 
     async def _lend_memory(
-        self, need: messages.NeedMemory, raw: socket.socket, connection: trio.socket.SocketType
+        self,
+        stream: Intake[Capture],
+        need: messages.NeedMemory,
+        raw: socket.socket,
+        connection: trio.socket.SocketType,
     ) -> None:
-        outgrown, self._loan = self._loan, _Loan(self._workers.slabs, need, raw, self._source)
+        outgrown, self._loan = self._loan, self._new_loan(need, raw)
         if outgrown is not None:
             outgrown.end()
-        if prepare := self._workers.slabs.prepare:
-            await trio.to_thread.run_sync(prepare, self._loan.slab.bytes, abandon_on_cancel=True)
-        await send_descriptor(connection, self._loan.slab.descriptor)
+        slab, opened = self._loan.slab, self._opened
+        if opened is not None and opened.hwaccel is not None:
+            way = ", through the host" if isinstance(slab, Slab) else ""
+            stream.decoder = f"{opened.decoder} ({opened.hwaccel}{way})"
+        if isinstance(slab, Slab) and (prepare := self._workers.slabs.prepare):
+            await trio.to_thread.run_sync(prepare, slab.bytes, abandon_on_cancel=True)
+        gpu_bytes = 0 if isinstance(slab, Slab) else slab.size
+        await send_descriptor(connection, slab.descriptor, messages.GPU_BYTES.pack(gpu_bytes))
+
+    def _new_loan(self, need: messages.NeedMemory, raw: socket.socket) -> _Loan:
+        if need.on_gpu:
+            try:
+                return _Loan(self._workers.hardware.slabs, need, raw, self._source)
+            except DeviceError as error:
+                log.info("frames go through the host", source=self._source.label, reason=str(error))
+        return _Loan(self._workers.slabs, need, raw, self._source)
 
     def _offer(self, stream: Intake[Capture], run: messages.Run) -> None:
         loan, label, cursor = self._loan, self._label, self._cursor
         assert loan is not None and self._format is not None
         _, last_frame, last_time, _ = run[-1]
         cursor.advance(stream, Position(last_frame + 1, last_time), len(run))
+        self._chooser.reached(last_frame, is_intact=self._has_seen_all and not stream.damaged)
         captures = loan.lend([lease for lease, _, _, _ in run], self._format)
         is_dated = stream.policy.live or not cursor.is_recording
         stream.offer(
@@ -231,7 +258,10 @@ class DecodedReader:
         cursor = self._cursor
         match message:
             case messages.Opened():
-                cursor.is_recording, stream.decoder = message.is_recording, message.decoder
+                self._opened, cursor.is_recording = message, message.is_recording
+                if message.hwaccel is None:  # otherwise it depends on where the frames go
+                    stream.decoder = message.decoder
+                self._chooser.opened(message)
                 stream.total = None if self._source.loop else message.total
                 self._is_opening = False
                 if message.warning and not self._has_warned:

@@ -6,10 +6,12 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.gpu.pictures.pixels import Pixels
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker.messages import Allowance
 
@@ -30,6 +32,18 @@ def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowanc
     return Allowance(2, min(share + in_transit, _MOST_FRAMES), min(STREAM_BYTES, POOL_BYTES // streams))
 
 
+class AnySlab(Protocol):
+    """Memory on the host or on a GPU, which a worker maps by its descriptor."""
+
+    descriptor: int
+    size: int
+
+    def part(self, offset: int, size: int) -> Pixels: ...
+
+    @property
+    def close(self) -> Callable[[], object]: ...
+
+
 class Slab:
     """Memory without a name, so it needs no room in /dev/shm and goes with the last process that maps it."""
 
@@ -42,28 +56,33 @@ class Slab:
         self.close = weakref.finalize(self, os.close, self.descriptor)
         os.ftruncate(self.descriptor, size)
         self.bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)
+        self.size = size
+
+    def part(self, offset: int, size: int) -> NDArray[np.uint8]:
+        return self.bytes[offset : offset + size]
 
 
 class Slabs:
     """Hands the slab of a stream that has ended to the next."""
 
-    def __init__(self) -> None:
-        self._idle: list[Slab] = []
+    def __init__(self, allocate: Callable[[int], AnySlab] = Slab) -> None:
+        self._allocate = allocate
+        self._idle: list[AnySlab] = []
         self.in_use = 0
         self.prepare: Callable[[NDArray[np.uint8]], None] | None = None  # blocks, before a worker gets a slab
 
-    def take(self, size: int) -> Slab:
-        fitting = [slab for slab in self._idle if size <= slab.bytes.size <= 2 * size]
-        slab = fitting[-1] if fitting else Slab(size)
+    def take(self, size: int) -> AnySlab:
+        fitting = [slab for slab in self._idle if size <= slab.size <= 2 * size]
+        slab = fitting[-1] if fitting else self._allocate(size)
         if fitting:
             self._idle.remove(slab)
         self.in_use += 1
         return slab
 
-    def give_back(self, slab: Slab) -> None:
+    def give_back(self, slab: AnySlab) -> None:
         self.in_use -= 1
         self._idle.append(slab)
-        while len(self._idle) > _IDLE_SLABS or sum(each.bytes.size for each in self._idle) > STREAM_BYTES:
+        while len(self._idle) > _IDLE_SLABS or sum(each.size for each in self._idle) > STREAM_BYTES:
             self._idle.pop(0).close()
 
     def close(self) -> None:

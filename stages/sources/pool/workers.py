@@ -13,6 +13,7 @@ import trio
 
 from headrace.cores import usable_cores
 from headrace.log import get_logger
+from headrace.stages.sources.pool.hardware import Hardware
 from headrace.stages.sources.pool.memory import Slabs
 from headrace.stages.sources.pool.switchboard import Switchboard
 
@@ -24,9 +25,9 @@ _SOLITARY_WORKERS = 8  # for streams that have been in one worker's death; after
 _COPY_PAST_THE_CACHE = {"GLIBC_TUNABLES": "glibc.cpu.x86_non_temporal_threshold=0x20000"}
 
 
-async def send_descriptor(connection: trio.socket.SocketType, descriptor: int) -> None:
+async def send_descriptor(connection: trio.socket.SocketType, descriptor: int, note: bytes = b".") -> None:
     await connection.sendmsg(
-        [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]).tobytes())]
+        [note], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]).tobytes())]
     )
 
 
@@ -44,6 +45,7 @@ def _hang_up(connection: trio.socket.SocketType) -> None:
 class Worker:
     def __init__(self, *, is_solitary: bool) -> None:
         self.is_solitary = is_solitary
+        self.is_for_gpu = False
         self.jobs = 0
         self._lock = trio.Lock()
         ours, theirs = socket.socketpair()
@@ -87,18 +89,27 @@ class Workers:
         self._workers: list[Worker] = []
         self.size = usable_cores()
         self.slabs, self.switchboard = Slabs(), Switchboard()
+        self.hardware = Hardware()
         nursery.start_soon(self.switchboard.run)
+        nursery.start_soon(self.hardware.balance.run)
 
     def start_early(self, streams: int) -> None:
         """Let workers load while the model compiles."""
         for _ in range(min(streams, self.size)):
             self._start(is_solitary=False)
 
-    def choose(self, deaths_seen: int) -> Worker:
+    def choose(self, deaths_seen: int, *, for_gpu: bool = False) -> Worker:
         """A worker for one job, which `retire` must follow."""
-        shared = [worker for worker in self._workers if not worker.is_solitary]
-        if deaths_seen > 1 or (deaths_seen and len(self._workers) - len(shared) < _SOLITARY_WORKERS):
+        shared = [worker for worker in self._workers if not (worker.is_solitary or worker.is_for_gpu)]
+        solitary = sum(worker.is_solitary for worker in self._workers)
+        if deaths_seen > 1 or (deaths_seen and solitary < _SOLITARY_WORKERS):
             worker = self._start(is_solitary=True)
+        elif for_gpu:
+            # One does for all, and each would need a CUDA context of hundreds of megabytes.
+            fit = [each for each in self._workers if each.is_for_gpu]
+            fit += [each for each in shared if not each.jobs]
+            worker = fit[0] if fit else self._start(is_solitary=False)
+            worker.is_for_gpu = True
         elif len(shared) < self.size and all(worker.jobs for worker in shared):
             worker = self._start(is_solitary=False)
         else:
@@ -156,6 +167,7 @@ async def open_workers() -> AsyncIterator[Workers]:
         async with trio.open_nursery() as nursery:
             workers = Workers(nursery)
             afterwards.callback(workers.slabs.close)
+            afterwards.callback(workers.hardware.slabs.close)
             afterwards.callback(workers.switchboard.close)
             try:
                 yield workers

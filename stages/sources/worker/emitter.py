@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from headrace.errors import SourceError
+from headrace.stages.sources.worker.gpu_memory import GpuPlanes
 from headrace.stages.sources.worker.link import Link
 from headrace.stages.sources.worker.messages import (
     DamagedPacket,
@@ -21,6 +22,10 @@ from headrace.stages.sources.worker.timeline import DEFAULT_STEP
 
 _LONGEST_PAUSE = 10.0  # a longer gap in a paced source is a broken timestamp
 _LONGEST_CATCH_UP = 1.0
+
+
+class NeedsSoftware(SourceError):
+    """The GPU's decoder stumbled over a recording that the cores may decode instead."""
 
 
 class BrokenOff(SourceError):
@@ -56,7 +61,7 @@ class Emitter:
         self.link.send(opened)
 
     def frame(
-        self, stamp: float | None, read: Callable[[], Planes | str], file_name: str | None = None
+        self, stamp: float | None, read: Callable[[], Planes | GpuPlanes | str], file_name: str | None = None
     ) -> None:
         """One decoded frame. `read` gives its planes or why it has none, and is called only if it is sent."""
         self.has_frames, sampler = True, self._sampler
@@ -93,9 +98,9 @@ class Emitter:
 
     def fail(self, error: SourceError) -> None:
         self.link.send(Progress(self._position))
-        self.link.send(Failed(str(error), isinstance(error, BrokenOff)))
+        self.link.send(Failed(str(error), isinstance(error, BrokenOff), isinstance(error, NeedsSoftware)))
 
-    def _send(self, index: int, now: float, planes: Planes | str, file_name: str | None) -> None:
+    def _send(self, index: int, now: float, planes: Planes | GpuPlanes | str, file_name: str | None) -> None:
         if isinstance(planes, str):
             return self.link.send(Lost(index, planes))
         arrival = time.time()

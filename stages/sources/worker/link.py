@@ -7,10 +7,14 @@ import pickle
 import select
 import socket
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from headrace.errors import DeviceError
+from headrace.stages.sources.worker.gpu_memory import GpuMemory, GpuPlanes
 from headrace.stages.sources.worker.messages import (
+    GPU_BYTES,
     HEADER,
     Allowance,
     Decoded,
@@ -37,8 +41,10 @@ class Link:
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
         self._memory = memoryview(b"")
+        self._gpu_memory: GpuMemory | None = None  # in its place
+        self._can_share_gpu = True
         self._block_bytes = 0
-        self._free: list[int] = []
+        self._free = deque[int]()  # in turn, so that a run's frames are neighbours and are uploaded as one
         self._copiers: ThreadPoolExecutor | None = None
         self._copies: list[Future[None]] = []  # under way
         self._run: Run = []
@@ -67,16 +73,20 @@ class Link:
         if self._poller.poll(seconds * 1000):
             self._free += self._receive()
 
-    def store(self, planes: Planes, allowance: Allowance) -> int:
+    def store(self, planes: Planes | GpuPlanes, allowance: Allowance) -> int:
         """Copy a frame into shared memory and return its lease. Blocks while all leases are out."""
-        if planes.size > self._block_bytes:
-            self._get_memory(planes.size, allowance)
+        gpu = planes.gpu if isinstance(planes, GpuPlanes) and self._can_share_gpu else None
+        if planes.size > self._block_bytes or (gpu is None) != (self._gpu_memory is None):
+            self._get_memory(planes.size, allowance, gpu)
         if not self._free:
             self.listen()
         if not self._free:
             self._flush()
             self._free += self._receive()
-        lease = self._free.pop()  # the one used last, so that the others' pages may stay untouched
+        lease = self._free.popleft()
+        if self._gpu_memory is not None and isinstance(planes, GpuPlanes):
+            self._gpu_memory.start_copy(planes, lease * self._block_bytes)
+            return lease
         block = self._memory[lease * self._block_bytes :]
         if self._copiers is not None and planes.size >= _BYTES_WORTH_A_THREAD:
             self._copies.append(self._copiers.submit(planes.copy_into, block))
@@ -93,25 +103,48 @@ class Link:
         finally:
             self._copiers = None
 
-    def _get_memory(self, frame_bytes: int, allowance: Allowance) -> None:
+    def release_memory(self) -> None:
+        """Before hanging up, after which the pipeline gives the memory to another job."""
+        memory, self._gpu_memory = self._gpu_memory, None
+        if memory is not None:
+            with contextlib.suppress(DeviceError):  # a context that has failed writes no more
+                memory.close()
+
+    def _get_memory(self, frame_bytes: int, allowance: Allowance, gpu: int | None) -> None:
+        self._flush()
+        self.release_memory()
         self._block_bytes = frame_bytes + -frame_bytes % mmap.PAGESIZE
         blocks = allowance.frames(self._block_bytes)
-        self.send(NeedMemory(self._block_bytes, blocks))
+        try:
+            self._map(NeedMemory(self._block_bytes, blocks, gpu is not None), gpu)
+        except DeviceError:
+            self._map(NeedMemory(self._block_bytes, blocks, False), None)
+        if gpu is not None and self._gpu_memory is None:
+            self._can_share_gpu = False
+        self._free = deque(range(blocks))
+        self._run_length = run_length(blocks)
+
+    def _map(self, need: NeedMemory, gpu: int | None) -> None:
+        self._write(need)
         descriptors: list[int] = []
         while not descriptors:  # leases that come first belong to the old memory
-            data, descriptors, _, _ = socket.recv_fds(self._socket, 256, 1)
+            data, descriptors, _, _ = socket.recv_fds(self._socket, 1024, 1)
             if not data:
                 raise HungUp
+        (gpu_bytes,) = GPU_BYTES.unpack(data[-GPU_BYTES.size :])
         try:
-            self._memory = memoryview(mmap.mmap(descriptors[0], self._block_bytes * blocks))
+            if gpu is not None and gpu_bytes:
+                self._gpu_memory = GpuMemory(gpu, descriptors[0], gpu_bytes)
+            else:
+                self._memory = memoryview(mmap.mmap(descriptors[0], need.block_bytes * need.blocks))
         finally:
             os.close(descriptors[0])
-        self._free = list(reversed(range(blocks)))
-        self._run_length = run_length(blocks)
 
     def _flush(self) -> None:
         while self._copies:
             self._copies.pop().result()
+        if self._gpu_memory is not None:
+            self._gpu_memory.finish_copies()
         if self._run:
             self._write(self._run)
             self._run = []

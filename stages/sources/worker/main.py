@@ -26,7 +26,8 @@ def run_job(descriptor: int) -> None:
         connection.setblocking(True)
         link = Link(connection)
         emitter = Emitter(link.receive_job(), link)
-        if not emitter.job.live and sys.platform == "linux":  # where it applies to this thread alone
+        is_heavy = not emitter.job.live and emitter.job.gpu is None
+        if is_heavy and sys.platform == "linux":  # where it applies to this thread alone
             os.nice(_NICENESS)
         try:
             play(emitter)
@@ -36,6 +37,8 @@ def run_job(descriptor: int) -> None:
             # The whole text of an error from FFmpeg would quote the URL.
             text = getattr(error, "strerror", None) or str(error).replace(emitter.job.location, "the source")
             emitter.fail(SourceError(f"its decoder raised {type(error).__name__}: {text}"))
+        finally:
+            link.release_memory()
 
 
 def serve(control: socket.socket, parent: int) -> None:

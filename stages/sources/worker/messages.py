@@ -11,6 +11,7 @@ from typing import NamedTuple
 from headrace.stages.pictures.layout import PictureLayout
 
 HEADER = struct.Struct("=I")
+GPU_BYTES = struct.Struct("=Q")  # comes with a descriptor: the size of GPU memory, or 0 for the host's
 _LONGEST_RUN = 16
 
 
@@ -50,6 +51,7 @@ class Job(NamedTuple):
     format: str | None = None
     is_undamaged: bool = False  # as far as `resume`
     has_failed_to_open: bool = False  # at the last attempt
+    gpu: int | None = None  # CUDA's number for the GPU that decodes, and keeps the frames
 
 
 class Opened(NamedTuple):
@@ -57,11 +59,14 @@ class Opened(NamedTuple):
     total: int | None
     decoder: str
     warning: tuple[str, str] | None = None  # what happens, and why
+    hwaccel: str | None = None  # in use
+    resumes_quickly: bool = False  # a later job need not decode the frames before its `resume`
 
 
 class NeedMemory(NamedTuple):
     block_bytes: int
     blocks: int
+    on_gpu: bool  # if the pipeline can share its memory
 
 
 class Format(NamedTuple):
@@ -104,6 +109,7 @@ class Ended(NamedTuple):
 class Failed(NamedTuple):
     reason: str
     may_retry: bool
+    needs_software: bool = False  # which should go on from here
 
 
 Message = Opened | NeedMemory | Format | Run | Lost | DamagedPacket | Progress | Ended | Failed

@@ -13,6 +13,7 @@ import av
 import av.filter
 
 from headrace.stages.pictures.layout import ColourSpace, Component, PictureLayout, check_size
+from headrace.stages.sources.worker.gpu_memory import GpuPlanes
 
 _PLANE_ALIGNMENT = 64
 _FULL_RANGE = 2
@@ -77,6 +78,25 @@ def planes_of(frame: av.VideoFrame, codec: str, aspect: float) -> Planes:
         (*orientation, aspect),
     )
     return Planes(layout, offsets[-1], list(zip(offsets, views, strict=False)))
+
+
+def planes_on_gpu(frame: av.VideoFrame, gpu: int, aspect: float) -> GpuPlanes | None:
+    """For a frame on the GPU that the kernel can read. FFmpeg keeps its planes in one allocation."""
+    form, planes = frame.sw_format, frame.planes
+    if form is None or not _is_describable(name := form.name, planes[0].line_size, frame.colorspace):
+        return None
+    starts = [plane.buffer_ptr for plane in planes]
+    size = starts[-1] + planes[-1].buffer_size - starts[0]
+    layout, offsets = _layout(
+        name,
+        (frame.width, frame.height),
+        (*(end - start for start, end in itertools.pairwise(starts)), planes[-1].buffer_size),
+        tuple([plane.line_size for plane in planes]),
+        (frame.colorspace, frame.color_range),
+        (*_orientation(frame), aspect),
+    )
+    is_as_described = starts == sorted(starts) and offsets[-2] == starts[-1] - starts[0]
+    return GpuPlanes(layout, size, gpu, starts[0], frame) if is_as_described else None
 
 
 def pixel_aspect(tag: Fraction | None) -> float:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from av.codec.hwaccel import HWAccel, hwdevices_available
 
-from headrace.errors import SourceError
+from headrace.errors import DeviceError, SourceError
+from headrace.gpu.driver import cuda
 from headrace.stages.sources.worker import network
 from headrace.stages.sources.worker.emitter import Emitter, ReachedEnd
 from headrace.stages.sources.worker.files import VIDEO_SUFFIXES
@@ -46,11 +47,20 @@ def _play_video(emitter: Emitter, format_name: str | None) -> None:
     if (device_type := emitter.job.hwaccel) is None:
         return Video(emitter, format_name).play()
     try:
-        # PyAV's own fallback would be silent, so we make it fail and start again.
-        return Video(emitter, format_name, HWAccel(device_type, allow_software_fallback=False)).play()
-    except (SourceError, ValueError, RuntimeError):
+        return Video(emitter, format_name, _accelerator(device_type, emitter.job.gpu)).play()
+    except (SourceError, DeviceError, ValueError, RuntimeError):
         if emitter.has_frames:
             raise
+    if device_type == "auto":
+        return Video(emitter, format_name).play()
     offered = ", ".join(hwdevices_available()) or "none"
     reason = f"hwaccel={device_type!r} cannot decode it here (FFmpeg has: {offered})"
     return Video(emitter, format_name, warning=("decoding in software", reason)).play()
+
+
+def _accelerator(device_type: str, gpu: int | None) -> HWAccel:
+    # PyAV's own fallback would be silent, so we make it fail and start again.
+    if gpu is None:
+        return HWAccel(device_type, allow_software_fallback=False)
+    cuda.enter(gpu)
+    return HWAccel("cuda", str(gpu), allow_software_fallback=False, is_hw_owned=True)

@@ -26,10 +26,11 @@ from headrace.stages.sources.worker.decoder import (
     last_step,
     numbered,
 )
-from headrace.stages.sources.worker.emitter import BrokenOff, Emitter
+from headrace.stages.sources.worker.emitter import BrokenOff, Emitter, NeedsSoftware
 from headrace.stages.sources.worker.files import MATROSKA, MP4, NO_FRAME, PLAYLISTS, open_file, video_track
+from headrace.stages.sources.worker.gpu_memory import GpuPlanes
 from headrace.stages.sources.worker.messages import Opened
-from headrace.stages.sources.worker.pixels import Planes, planes_of
+from headrace.stages.sources.worker.pixels import Planes, planes_of, planes_on_gpu
 from headrace.stages.sources.worker.thinning import Thinning, can_thin
 
 _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg makes up 25 frames a second for these
@@ -49,7 +50,7 @@ class Video:
         self._hwaccel, self._warning = hwaccel, warning
         self._end_reached = 0.0  # by any track
         self._last_packet, self._last_damaged = 0, -1  # their numbers
-        self._has_announced = False
+        self._has_announced = self._can_thin = False
         self._read_error: OSError | av.FFmpegError | None = None
 
     def play(self) -> None:
@@ -126,7 +127,8 @@ class Video:
             return self._decode(steps, job.threads)
         # Unless packets and frames have matched so far, only decoding finds the place to resume at.
         resumes = job.resume > job.origin.frame and job.is_undamaged
-        if (job.fps or resumes) and not job.options and can_thin(self._track):
+        self._can_thin = not job.options and can_thin(self._track)
+        if (job.fps or resumes) and self._can_thin:
             thinning = Thinning(job, self._track, self._time_zero)
             return thinning.fill_in(self._decode_on_idle_cores(thinning.choose(steps)))
         return self._decode_on_idle_cores(steps)
@@ -190,6 +192,8 @@ class Video:
                 self._announce()
 
     def _count_damage(self, damage: Damage) -> None:
+        if self._hwaccel and self._job.hwaccel == "auto" and self._is_recording and not self._job.live:
+            raise NeedsSoftware
         # Whoever joins a stream between key frames cannot decode what comes first.
         if self._has_announced or not (damage.is_error and self._starts_midway):
             self._last_damaged = damage.number
@@ -204,19 +208,21 @@ class Video:
             stamp = None if decoded.stamp is None else decoded.stamp - self._time_zero
         self._emitter.frame(stamp, functools.partial(self._read, decoded))
 
-    def _read(self, decoded: Decoded) -> Planes | str:
+    def _read(self, decoded: Decoded) -> Planes | GpuPlanes | str:
         # The decoder has painted over what it lost, and a model would believe it.
         if decoded.frame is None or decoded.frame.is_corrupt:
             return "a frame is damaged"
-        return planes_of(decoded.frame, self._codec, decoded.aspect)
+        gpu = self._job.gpu
+        on_gpu = None if gpu is None else planes_on_gpu(decoded.frame, gpu, decoded.aspect)
+        return on_gpu or planes_of(decoded.frame, self._codec, decoded.aspect)
 
     def _announce(self) -> None:
         job, self._has_announced = self._job, True
         frames = self._track.frames or self._duration / self._step
         expected = (min(frames, job.end / self._step) if job.end else frames) - job.start / self._step
-        decoder = self._codec + (f" ({job.hwaccel})" if self._hwaccel else "")
+        hwaccel = None if self._hwaccel is None else job.hwaccel if job.gpu is None else "cuda"
         total = round(expected) if self._is_recording and expected >= 1 else None
-        opened = Opened(self._is_recording, total, decoder, self._warning)
+        opened = Opened(self._is_recording, total, self._codec, self._warning, hwaccel, self._can_thin)
         comes_in_bursts = self._is_recording or self._format in (MP4, *PLAYLISTS)
         self._emitter.open(opened, self._step, comes_in_bursts=comes_in_bursts)
 

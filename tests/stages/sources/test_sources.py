@@ -198,7 +198,7 @@ def test_a_decoder_is_named_and_a_fall_back_to_software_is_a_warning(folder, cap
     for kind in sources:
         has_warned = any(f"hwaccel={kind!r} cannot" in record.message for record in caplog.records)
         assert run.numbers(kind) == list(range(10))
-        assert run.ends[kind].decoder == ("h264" if has_warned else f"h264 ({kind})")
+        assert run.ends[kind].decoder == ("h264" if has_warned else f"h264 ({kind}, through the host)")
         assert has_warned or kind == "cuda"
 
 
