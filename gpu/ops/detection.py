@@ -1,5 +1,7 @@
 """Suppression of overlapping boxes, and sampling inside boxes."""
 
+import math
+
 import numpy as np
 
 from headrace.gpu.compiler.layout import allocate
@@ -9,7 +11,7 @@ from headrace.graph.graph import Node
 from headrace.graph.ops.detection import NonMaxSuppression, RoiAlign
 
 _FLOAT = np.dtype(np.float32)
-_FINALISTS = 16  # a work-group finds its best box in two steps, through this many
+_LARGEST_GRID = 32  # cells a side
 
 
 @lowers(NonMaxSuppression)
@@ -18,17 +20,17 @@ def _suppress(lowering: Lowering, node: Node, op: NonMaxSuppression) -> None:
     scores = inputs["scores"]
     _, images, classes, count = scores.shape
     outputs = dict(zip(("indices", "kept", "counts"), map(lowering.output, node.outputs), strict=True))
-    outputs["waiting"] = allocate(scores.shape, np.dtype(np.int64))
-    if op.eta < 1:
-        outputs["overlaps"] = allocate(scores.shape, _FLOAT)
-    group_size = min(lowering.target.largest_group, 1 << (count - 1).bit_length())
+    outputs["entries"] = allocate((*scores.shape[:3], 2, count), np.dtype(np.int64))
+    outputs["links"] = allocate(outputs["indices"].shape, np.dtype(np.int32))
+    # A falling limit makes each box depend on all before it.
+    group_size = 1 if op.eta < 1 else min(lowering.target.largest_group, 1 << (count - 1).bit_length())
     lowering.launch(
         "suppress.cl",
         inputs=inputs | {"boxes": inputs["boxes"].broadcast((*scores.shape, 4))},
         outputs=outputs,
         work_groups=lambda frames: frames * images * classes,
         group_size=group_size,
-        finalists=min(_FINALISTS, group_size),
+        side=min(_LARGEST_GRID, math.isqrt(op.capacity)),
         threshold_rank=_rank(op.score_threshold),
         op=op,
         float32=_FLOAT,

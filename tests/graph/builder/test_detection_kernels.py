@@ -45,7 +45,12 @@ def suppressions(rng):
         return F(rng.integers(-2, 3, shape))
 
     on_a_grid = np.round(8 * boxes_of(rng, 1, 1, 45))  # overlaps that equal the threshold, and empty boxes
+    corners = rng.uniform(-50, 400, (1, 1, 700, 2))
+    crowd = F(np.concatenate([corners, corners + 4 * 2 ** rng.uniform(0, 5, (1, 1, 700, 2))], -1))
+    chain = F([[[[x, 0, x + 4, 4] for x in range(40)]]])  # each box's fate hangs on the one before it
     return [
+        (NonMaxSuppression(700, 0.15), crowd, F(rng.random((1, 1, 700)))),
+        (NonMaxSuppression(40, 0.5), chain, F(-np.arange(40)).reshape(1, 1, 40)),
         (NonMaxSuppression(1, 0.5), boxes_of(rng, 1, 1, 1), ties(1, 1, 1)),
         (NonMaxSuppression(3, 0, 9), boxes_of(rng, 2, 1, 3), ties(2, 2, 3)),
         (NonMaxSuppression(45, 0.5, BELOW_ZERO), on_a_grid, ties(1, 3, 45)),
