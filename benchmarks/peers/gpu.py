@@ -20,7 +20,7 @@ from torch.fx.experimental.optimization import fuse
 import headrace
 from benchmarks.export_models import YOLOS, input_size, seeded_module
 from benchmarks.peers import common, video
-from benchmarks.streams.decode_share import decoding_alone
+from benchmarks.streams.data_path import decoding_alone
 from headrace.gpu.driver.devices import select_device
 
 SECONDS, STREAMS, BATCH = 0.2, 16, 32

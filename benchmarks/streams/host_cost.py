@@ -4,40 +4,66 @@ import argparse
 import itertools
 import time
 
+import numpy as np
+
 import headrace
-from benchmarks.streams.common import chosen_model, footage, scratch_folder, workers_cpu_seconds
+from benchmarks.streams.common import chosen_model, footage, scratch_folder
+from tests.stages.models.networks import answering
 from tests.stages.sources.clips import numbered
 
 
-def measure(name, sources, arguments):
-    frames = arguments.frames
-    with headrace.stream(chosen_model(), sources, batch=arguments.batch, device=arguments.device) as results:
-        for _ in itertools.islice(results, frames // 10):
-            pass
-        workers, started, cpu = workers_cpu_seconds(), time.perf_counter(), time.process_time()
-        for _ in itertools.islice(results, frames):
-            pass
-        cpu, seconds = time.process_time() - cpu, time.perf_counter() - started
-        workers, head = workers_cpu_seconds() - workers, results.statistics().stages["head"]
+def empty_detector(boxes):
+    """Gives so many boxes for any picture. However many they are, they cover a third of it."""
+    random, side = np.random.default_rng(0), 8 / np.sqrt(3 * boxes)
+    table = np.zeros((5, max(boxes, 32)))
+    table[:, :boxes] = random.uniform(
+        [0, 1, side / 2, side / 2, 0.3], [8, 7, 1.5 * side, 1.5 * side, 1], (boxes, 5)
+    ).T
+    network = answering({"boxes": table[None]}, size=(8, 8), metadata={"task": "detect"})
+    return headrace.load(network, "yolo", max_detections=max(boxes, 300), iou=0.45)
+
+
+def measure(name, model, sources, arguments, *, frames, track=False):
+    """The median of five turns, after one to warm up."""
+    settings, costs = {"batch": arguments.batch, "device": arguments.device, "track": track}, []
+    with headrace.stream(model, sources, **settings) as results:
+        for _ in range(6):
+            started = time.process_time()
+            boxes = sum(len(result.detections) for result in itertools.islice(results, frames))
+            costs.append((time.process_time() - started) / frames * 1e6)
+        head = results.statistics().stages["head"]
+    median = np.median(costs[1:])
     print(
-        f"{name}: {cpu / frames * 1e6:.0f} us of CPU a frame in the main process, driver included; "
-        f"{workers / frames * 1e6:.0f} us in the decoders; {frames / seconds:.0f} frames/s; "
-        f"{head.frames / head.batches:.1f} frames a batch on {results.device.name}"
+        f"{name}: {median:.0f} us of CPU a frame, driver included ({min(costs[1:]):.0f} to {max(costs[1:]):.0f}); "
+        f"{boxes / frames:.0f} boxes a frame; {head.frames / head.batches:.1f} frames a batch"
     )
+    return median
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--streams", type=int, default=16)
-    parser.add_argument("--frames", type=int, default=30_000)
-    parser.add_argument("--size", type=int, nargs=2, default=(64, 48), help="width and height of the files")
+    parser.add_argument("--frames", type=int, default=8000, help="in each of five turns")
     parser.add_argument("--device")
+    parser.add_argument("--rows", nargs="+", default=["files", "tracked", "arrays", "suppression"])
     arguments = parser.parse_args()
-    measure("arrays", [itertools.repeat(numbered(0)) for _ in range(arguments.streams)], arguments)
+    frames = arguments.frames
     with scratch_folder() as folder:
-        clip = footage(folder / "clip.mp4", arguments.size, frames=500 if arguments.size[0] < 500 else 100)
-        measure("files", [headrace.Source(clip, loop=True)] * arguments.streams, arguments)
+        files = [headrace.Source(footage(folder / "clip.mp4", (64, 48), 500), loop=True)] * arguments.streams
+        if "files" in arguments.rows:
+            measure("files", chosen_model(), files, arguments, frames=frames)
+        if "tracked" in arguments.rows:
+            measure("files, tracked", empty_detector(17), files, arguments, frames=frames, track=True)
+        if "arrays" in arguments.rows:
+            arrays = [itertools.repeat(numbered(0)) for _ in range(arguments.streams)]
+            measure("arrays", chosen_model(), arrays, arguments, frames=frames)
+        if "suppression" in arguments.rows:
+            few, many = (
+                measure(f"{count} candidates", empty_detector(count), files, arguments, frames=frames * 40 // count)
+                for count in (300, 3000)
+            )
+            print(f"ten times the candidates cost {many / few:.1f} times as much")
 
 
 if __name__ == "__main__":
