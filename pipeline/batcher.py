@@ -15,7 +15,9 @@ from headrace.pipeline.stream import Stream
 class Batcher(Generic[Offered]):
     """Start-time fair queueing: each frame moves its stream's turn on by 1 / weight."""
 
-    def __init__(self, size: int, slots: int) -> None:
+    def __init__(self, size: int, slots: int, run: int = 1) -> None:
+        """In its turn a stream gets up to `run` frames in, which costs less than one at a time."""
+        self._run = run
         self.size, self.slots = size, Slots(slots)
         self._open: dict[Intake[Offered], None] = {}
         self._backlogged: dict[Intake[Offered], None] = {}
@@ -96,24 +98,24 @@ class Batcher(Generic[Offered]):
 
     def _admit(self, streams: list[Intake[Offered]]) -> list[Item[Offered]]:
         now = trio.current_time()
-        order = [(stream.turn, place, stream, stream.room) for place, stream in enumerate(streams)]
+        order = [(stream.turn, place, stream) for place, stream in enumerate(streams)]
         heapq.heapify(order)
         items: list[Item[Offered]] = []
         while order and len(items) < self.size:
-            turn, place, stream, room = heapq.heappop(order)
+            turn, place, stream = heapq.heappop(order)
             waiting, policy = stream.waiting, stream.policy
             if now - waiting[0].arrived > policy.max_age:
                 stream.drop_waiting("stale")
             else:
-                items.append(waiting.popleft())
-                stream.admitted += 1
-                stream.turn = turn + 1 / policy.weight
-                if turn > self._turn:
-                    self._turn = turn
+                count = int(min(self._run, self.size - len(items), len(waiting), stream.room))
+                items += [waiting.popleft() for _ in range(count)]
+                stream.admitted += count
+                stream.turn = turn + count / policy.weight
+                self._turn = max(self._turn, turn)
             if not waiting:
                 self._note_empty(stream)
-            elif room > 1:
-                heapq.heappush(order, (stream.turn, place, stream, room - 1))
+            elif stream.room > 0:
+                heapq.heappush(order, (stream.turn, place, stream))
         return items
 
     def _note_empty(self, stream: Intake[Offered]) -> None:

@@ -5,6 +5,7 @@ import contextvars
 import queue
 import sys
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -254,3 +255,24 @@ class Lane:
         while call := calls.get():
             call()
             del call  # it may hold frames
+
+
+class Shortcut:
+    """Runs calls that never block. While they are brief, it spares them the trip to a thread.
+
+    Python lets a busy thread keep all others waiting for a switch interval, so that is what counts as brief.
+    """
+
+    def __init__(self, on_a_thread: Callable[[Callback], Awaitable[object]]) -> None:
+        self._on_a_thread, self._was_brief = on_a_thread, False
+
+    async def run(self, function: Callback) -> None:
+        if self._was_brief:
+            self._timed(function)
+        else:
+            await self._on_a_thread(lambda: self._timed(function))
+
+    def _timed(self, function: Callback) -> None:
+        started = time.thread_time()
+        function()
+        self._was_brief = time.thread_time() - started < sys.getswitchinterval()

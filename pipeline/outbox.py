@@ -4,7 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+import attrs
 
 from headrace.pipeline.loops import Signal
 from headrace.pipeline.statistics import StreamEvent
@@ -14,7 +15,8 @@ EVENTS_KEPT = 1024
 LATENCIES_KEPT = 4096
 
 
-class Delivery(NamedTuple):
+@attrs.define(eq=False)
+class Delivery:
     """What the last stage made of a frame."""
 
     stream: Stream
@@ -60,21 +62,20 @@ class Outbox:
         with self._lock:
             if not self._entries:
                 return None
-            entry = self._entries.popleft()
+            entry, was_capped = self._entries.popleft(), False
             if isinstance(entry, Delivery):
-                stream, _, _, latency, _ = entry
-                was_capped = stream.room <= 0
+                stream, latency = entry.stream, entry.latency
+                was_capped = stream.is_capped and stream.room <= 0
                 stream.delivered += 1
                 stream.latency_seconds += latency
                 self._latencies.append(latency)
             else:
-                was_capped = False
                 self.streams_left -= 1
             # Waking the pipeline for every result would cost more than the result.
-            has_room = len(self._entries) <= self._capacity // 2
+            has_got_room = len(self._entries) == self._capacity // 2
         if was_capped:
             self._wake_batcher()
-        if has_room:
+        if has_got_room:
             self._emptied.notify()
         if not self.streams_left:
             self.changed.notify()

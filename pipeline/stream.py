@@ -34,7 +34,7 @@ class Stream:
         self.name, self.source, self.policy, self._on_state = name, source, policy, on_state
         self.state: StreamState = "queued"
         self.last_wanted = math.inf  # later frames are dropped wherever they are
-        self.is_removed = False
+        self.is_removed, self.is_capped = False, policy.max_in_flight < math.inf
         self.received = self.delivered = self.skipped = self.failed = 0
         self.damaged = self.reconnects = 0
         self.dropped: Counter[DropReason] = Counter()
@@ -60,7 +60,7 @@ class Stream:
     @property
     def room(self) -> float:
         """How many more of its frames may be admitted now."""
-        return self.policy.max_in_flight - self.past_admission
+        return self.policy.max_in_flight - self.admitted + self.delivered + self.lost_after_admission
 
     def enter(self, state: StreamState) -> None:
         if self.state != state and self.state not in ENDED:

@@ -94,8 +94,21 @@ def through_the_command(arguments, clip, score, folder):
     """By the growth of the file that `headrace run -o` writes."""
     output = folder / "out.jsonl"
     output.write_bytes(b"")
-    options = ["--preset", arguments.preset] * bool(arguments.preset) + ["--score", score, "--track", "--loop"]
-    command = [sys.executable, "-m", "headrace", "run", arguments.model, *[clip] * arguments.streams, *options]
+    options = ["--preset", arguments.preset] * bool(arguments.preset) + [
+        "--score",
+        score,
+        "--track",
+        "--loop",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "headrace",
+        "run",
+        arguments.model,
+        *[clip] * arguments.streams,
+        *options,
+    ]
     with subprocess.Popen([*command, "-o", output], stderr=subprocess.DEVNULL) as process:
         while not output.stat().st_size and process.poll() is None:
             time.sleep(0.05)

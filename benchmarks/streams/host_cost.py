@@ -60,7 +60,13 @@ def main():
             measure("arrays", chosen_model(), arrays, arguments, frames=frames)
         if "suppression" in arguments.rows:
             few, many = (
-                measure(f"{count} candidates", empty_detector(count), files, arguments, frames=frames * 40 // count)
+                measure(
+                    f"{count} candidates",
+                    empty_detector(count),
+                    files,
+                    arguments,
+                    frames=frames * 40 // count,
+                )
                 for count in (300, 3000)
             )
             print(f"ten times the candidates cost {many / few:.1f} times as much")

@@ -46,7 +46,9 @@ class DeviceWatch:
 
     async def wait(self, work: Work) -> None:
         if work.pending:
-            await result_of(self._completion.watch(work.pending, work))
+            if not (completion := self._completion.watch(work.pending, work)).done():
+                await settled(completion)
+            completion.result()
             work.pending.clear()
 
     async def finish(self, work: Work) -> None:

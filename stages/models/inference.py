@@ -49,9 +49,11 @@ class Inference:
         On a device this only enqueues, and the pictures' bytes are free once `work.event` has completed.
         Otherwise it blocks. `uploaded` says where the pictures lie on the device already.
         """
-        transforms, jobs = [], []
+        transforms, jobs, layout, planned = [], [], None, None
         for picture, rectangle in rows:
-            transform, sampling = plan_row(self._feed, picture.layout, rectangle)
+            if picture.layout is not layout or rectangle is not planned:
+                layout, planned = picture.layout, rectangle
+                transform, sampling = plan_row(self._feed, layout, rectangle)
             if picture.data.size < sampling.extent:
                 raise SourceError(f"A picture has {picture.data.size} bytes, too few for {picture.layout}.")
             transforms.append(transform)

@@ -22,7 +22,7 @@ class Component:
     shift_y: int = 0
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class PictureLayout:
     """The stored size and pixel format of a picture."""
 

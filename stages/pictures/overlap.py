@@ -26,20 +26,21 @@ def touching(
     Boxes are put in order of x, so that a crowd does not cost a test for every pair.
     """
     keys = box_groups + 1j * boxes[:, 0]  # complex numbers sort by their real part first
-    order = keys.argsort()
-    keys, widest = keys[order], (boxes[:, 2] - boxes[:, 0]).max(initial=0)
-    starts = keys.searchsorted(area_groups + 1j * (areas[:, 0] - widest))
-    counts = np.maximum(keys.searchsorted(area_groups + 1j * areas[:, 2]) - starts, 0)
+    order = keys.argsort(kind="stable")
+    keys, (x1, y1, x2, y2), (left, top, right, bottom) = keys[order], boxes.T.take(order, 1), areas.T
+    starts = keys.searchsorted(area_groups + 1j * (left - (x2 - x1).max(initial=0)))
+    counts = np.maximum(keys.searchsorted(area_groups + 1j * right) - starts, 0)
     first = np.arange(len(areas)).repeat(counts)
-    second = order[np.arange(len(first)) + (starts + counts - counts.cumsum()).repeat(counts)]
-    meet = (boxes[:, 1][second] < areas[:, 3][first]) & (areas[:, 1][first] < boxes[:, 3][second])
-    meet &= areas[:, 0][first] < boxes[:, 2][second]
-    return first[meet], second[meet]
+    second = np.arange(len(first)) + (starts + counts - counts.cumsum()).repeat(counts)
+    near = (left.repeat(counts) < x2[second]).nonzero()[0]
+    first, second = first[near], second[near]
+    near = ((y1[second] < bottom[first]) & (top[first] < y2[second])).nonzero()[0]
+    return first[near], order[second[near]]
 
 
-def ious(first: Floats, second: Floats) -> Floats:
-    """Intersection over union, of boxes that touch, row by row."""
-    (left, top, right, bottom), (x1, y1, x2, y2) = first.T, second.T
+def ious(areas: Floats, first: Indices, boxes: Floats, second: Indices) -> Floats:
+    """Intersection over union, of the pairs that `touching` gives."""
+    (left, top, right, bottom), (x1, y1, x2, y2) = areas.T.take(first, 1), boxes.T.take(second, 1)
     shared = (np.minimum(x2, right) - np.maximum(x1, left)) * (np.minimum(y2, bottom) - np.maximum(y1, top))
     ratios: Floats = shared / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared)
     return ratios
@@ -64,7 +65,7 @@ def survivors(
 
     def clashes(first: Indices, second: Indices) -> tuple[Indices, Indices]:
         a, b = touching(boxes[first], groups[first], boxes[second], groups[second])
-        is_clash = ious(boxes[first[a]], boxes[second[b]]) > iou
+        is_clash = ious(boxes, first[a], boxes, second[b]) > iou
         return a[is_clash], b[is_clash]
 
     while len(pending):

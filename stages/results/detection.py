@@ -35,7 +35,7 @@ def as_classifications(items: Iterable[Classification]) -> tuple[Classification,
     return tuple(items)
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class Detection:
     """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels.
 
@@ -91,26 +91,27 @@ class Detection:
         )
 
 
+class _Draft(Detection):
+    """A Detection that is not frozen yet."""
+
+    __slots__ = ()
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+
+
 def detections_of(rows: Iterable[Row]) -> tuple[Detection, ...]:
-    """A head's rows need no converting, and the constructor would take three times as long."""
-    detections, new, assign = [], object.__new__, object.__setattr__
-    for label, class_id, score, box, track_id, details in rows:
-        fields = {
-            "label": label,
-            "class_id": class_id,
-            "score": score,
-            "box": box,
-            "track_id": track_id,
-            "keypoints": (),
-            "corners": None,
-            "mask": None,
-            "classifications": (),
-            "outputs": {},
-            "value": None,
-        }
-        detection = new(Detection)
-        assign(detection, "__dict__", {**fields, **details} if details else fields)
-        detections.append(detection)
+    """A head's rows need no converting, and the constructor would take five times as long."""
+    detections, new = [], object.__new__
+    for row in rows:
+        draft: Any = new(_Draft)
+        draft.label, draft.class_id, draft.score, draft.box, draft.track_id, details = row
+        draft.keypoints = draft.classifications = ()
+        draft.corners = draft.mask = draft.value = None
+        draft.outputs = {}
+        if details:
+            for name, value in details.items():
+                setattr(draft, name, value)
+        draft.__class__ = Detection
+        detections.append(draft)
     return tuple(detections)
 
 

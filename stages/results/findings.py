@@ -1,7 +1,7 @@
 """What a head read from a batch, before it is joined to frames or, for crops, to detections."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 import attrs
 
@@ -13,7 +13,8 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
-class Answer(NamedTuple):
+@attrs.define(eq=False)
+class Answer:
     """All but the boxes, for one row of the batch."""
 
     classifications: tuple[Classification, ...] = ()

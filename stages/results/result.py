@@ -168,7 +168,6 @@ def new_result(
 ) -> Result:
     """A result that makes its Detections when they are first read. Nothing is checked or converted."""
     result = object.__new__(Result)
-    classifications, segmentation, outputs, value = answer
     fields = {
         "stream": stream,
         "source": source,
@@ -178,10 +177,10 @@ def new_result(
         "width": size[0],
         "height": size[1],
         _ROWS: rows,
-        "classifications": classifications,
-        "segmentation": segmentation,
-        "outputs": outputs or {},
-        "value": value,
+        "classifications": answer.classifications,
+        "segmentation": answer.segmentation,
+        "outputs": answer.outputs or {},
+        "value": answer.value,
         "ended_tracks": ended_tracks,
         "_image": image,
     }

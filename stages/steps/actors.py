@@ -5,14 +5,14 @@ holds back admission, and through the leases the decoders.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
 from headrace.errors import SourceError, UsageError
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch, Slots
-from headrace.pipeline.loops import Lane
+from headrace.pipeline.loops import Lane, Shortcut
 from headrace.stages.execution.recurrence import States
 from headrace.stages.execution.watch import DeviceWatch, driver_errors
 from headrace.stages.execution.work import Executor, Work
@@ -44,10 +44,11 @@ def model_actors(model: Inference, prefix: str, shared: Surroundings) -> list[Ac
 class _Preprocess(Actor[Flight]):
     def __init__(self, name: str, shared: Surroundings, slots: Slots, states: States) -> None:
         self.name, self._shared, self._slots, self._states = name, shared, slots, states
+        self._shortcut = Shortcut(shared.watch.enqueue)
 
     async def handle(self, flight: Flight) -> None:
         watch, upload = self._shared.watch, self._shared.upload
-        flight.shots = shots = [shot for shot in flight.shots if _is_possible(flight.model, shot)]
+        flight.shots = shots = _possible_shots(flight)
         if not shots:
             return
         flight.work = work = Work(await self._slots.take(), len(shots))
@@ -55,21 +56,33 @@ class _Preprocess(Actor[Flight]):
         work.inputs.update(self._states.inputs([shot.item for shot in shots]))
         rows = [(shot.item.original.picture, shot.rectangle) for shot in shots]
         uploaded = None if upload is None else upload.by_slot[flight.slot]
-        flight.transforms = await watch.enqueue(lambda: flight.model.preprocess(work, rows, uploaded))
+
+        def enqueue() -> None:
+            with driver_errors():
+                flight.transforms = flight.model.preprocess(work, rows, uploaded)
+
+        await self._shortcut.run(enqueue)
         if work.event is not None:
             work.pending.append((self.name, work.event))
             if watch.trace is not None:
                 work.kernel_events["preprocess"] = [work.event]
 
 
-def _is_possible(model: Inference, shot: Shot) -> bool:
-    item, rectangle = shot.item, shot.rectangle
-    if rectangle is not None and rectangle is item.original.source.roi and item.is_wanted:
-        try:
-            model.transform(item.original.picture, rectangle)
-        except UsageError as error:
-            item.fail(SourceError(str(error)))
-    return item.is_wanted
+def _possible_shots(flight: Flight) -> Sequence[Shot]:
+    """A source's own rectangle may miss its picture, which would fail the whole flight."""
+    for shot in flight.shots:
+        if (
+            shot.rectangle is not None
+            and shot.rectangle is shot.item.original.source.roi
+            and shot.item.is_wanted
+        ):
+            try:
+                flight.model.transform(shot.item.original.picture, shot.rectangle)
+            except UsageError as error:
+                shot.item.fail(SourceError(str(error)))
+    if len(flight.wanted()) == len(flight.items):
+        return flight.shots
+    return [shot for shot in flight.shots if shot.item.is_wanted]
 
 
 class _Subgraph(Actor[Flight]):

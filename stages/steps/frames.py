@@ -8,7 +8,8 @@ import attrs
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch, Send
 from headrace.pipeline.item import Item
-from headrace.pipeline.loops import Lane
+from headrace.pipeline.loops import Lane, Shortcut
+from headrace.stages.models.heads.custom import UserHead
 from headrace.stages.models.inference import Inference
 from headrace.stages.pictures.transform import Transform
 from headrace.stages.results.findings import Findings
@@ -27,6 +28,8 @@ class WholeFrames(Actor[Batch[Capture]]):
         self._tracker = None if tracker is None else BatchTracker(tracker)
         self._flights: dict[Batch[Capture], Flight] = {}
         self._lane = Lane(name)
+        may_block = images or isinstance(model.head, UserHead)  # a picture may have to come from the device
+        self._run = self._lane.run if may_block else Shortcut(self._lane.run).run
 
     async def split(self, batch: Batch[Capture], send: Send[Flight]) -> None:
         shots = [Shot(item, item.original.source.roi) for item in batch.wanted()]
@@ -36,7 +39,7 @@ class WholeFrames(Actor[Batch[Capture]]):
     async def handle(self, batch: Batch[Capture]) -> None:
         flight = self._flights.pop(batch)
         if flight.outputs is not None:
-            await self._lane.run(functools.partial(self._make_results, flight))
+            await self._run(functools.partial(self._make_results, flight))
         if self._tracker is not None:
             for stream in batch.ended:
                 self._tracker.forget(stream)

@@ -39,7 +39,7 @@ class Matching:
     def _match_by_overlap(self, was_just_seen: Flags) -> None:
         tracks, seen, expected = self._tracks, self._sightings, self._tracks.boxes()
         a, b = touching(expected, self._streams, seen.xyxy, seen.streams)
-        overlaps = ious(expected[a], seen.xyxy.take(b, 0))
+        overlaps = ious(expected, a, seen.xyxy, b)
         is_other_class = tracks.class_ids[a] != seen.class_ids[b]
         costs = 1 - overlaps + _CLASS_CHANGE_COST * is_other_class
         overlaps[is_other_class & (overlaps < _OVERLAP_ACROSS_CLASSES)] = 0
@@ -75,33 +75,39 @@ class Matching:
 
 
 def best_pairs(a: Indices, b: Indices, costs: Floats, streams: Indices) -> Flags:
-    """Which of the possible pairs to make, where no `a` or `b` may be in two. `streams` is indexed by `a`.
+    """Which of the possible pairs to make, where no `a` or `b` may be in two.
 
-    A pair that saves more than all its rivals together is in every best choice. That settles nearly all,
-    and only the rest need a solver, stream by stream.
+    Both are numbered stream by stream, and `streams` is indexed by `a`. A pair that saves more than all its
+    rivals together is in every best choice, so only the rest need a solver.
     """
-    is_chosen, rest, savings = np.zeros(len(a), bool), np.arange(len(a)), _NO_MATCH_COST - costs
-    while True:
-        is_sure = 3 * savings > np.bincount(a, savings)[a] + np.bincount(b, savings)[b]
-        is_chosen[rest[is_sure]] = True
-        is_open = np.bincount(a, is_sure)[a] + np.bincount(b, is_sure)[b] == 0
-        if not is_open.any():
-            return is_chosen
-        if is_open.all():
-            break
-        a, b, savings, rest = a[is_open], b[is_open], savings[is_open], rest[is_open]
-    for stream in set(streams[a].tolist()):
-        own = (streams[a] == stream).nonzero()[0]
-        is_chosen[rest[own]] = _solved(a[own], b[own], costs[rest[own]])
+    savings = _NO_MATCH_COST - costs
+    is_chosen: Flags = 3 * savings > np.bincount(a, savings)[a] + np.bincount(b, savings)[b]
+    if not is_chosen.all():
+        rest = (np.bincount(a, is_chosen)[a] + np.bincount(b, is_chosen)[b] == 0).nonzero()[0]
+        if len(rest):
+            is_chosen[rest] = _solved(a[rest], b[rest], savings[rest], streams)
     return is_chosen
 
 
-def _solved(a: Indices, b: Indices, costs: Floats) -> Flags:
-    import lap
+def _solved(a: Indices, b: Indices, savings: Floats, streams: Indices) -> Flags:
+    """Each stream has a square table of its own, in which an impossible pair saves nothing."""
+    from lap import lapjv
 
-    rows, columns = (np.unique(each).searchsorted(each) for each in (a, b))
-    matrix = np.full((rows.max() + 1, columns.max() + 1), 2 * _NO_MATCH_COST)
-    matrix[rows, columns] = costs
-    partners, _ = lap.lapjv(matrix, extend_cost=True, cost_limit=_NO_MATCH_COST, return_cost=False)
-    is_chosen: Flags = partners[rows] == columns
+    tables = _dense(streams[a])
+    starts = tables.searchsorted(np.arange(tables[-1] + 1))
+    rows, columns = (each - np.minimum.reduceat(each, starts)[tables] for each in (_dense(a), _dense(b)))
+    sides = np.maximum.reduceat(np.maximum(rows, columns), starts) + 1
+    corners, first_rows = (sides * sides).cumsum() - sides * sides, sides.cumsum() - sides
+    costs = np.zeros(corners[-1] + sides[-1] ** 2)
+    costs[corners[tables] + rows * sides[tables] + columns] = -savings
+    partners = [
+        lapjv(costs[corner : corner + side * side].reshape(side, side), return_cost=False)[0]
+        for corner, side in zip(corners.tolist(), sides.tolist(), strict=True)
+    ]
+    is_chosen: Flags = np.concatenate(partners)[first_rows[tables] + rows] == columns
     return is_chosen
+
+
+def _dense(numbers: Indices) -> Indices:
+    """Numbered again from 0, without gaps."""
+    return (np.bincount(numbers) > 0).cumsum()[numbers] - 1

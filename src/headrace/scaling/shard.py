@@ -88,9 +88,12 @@ class Shard:
         ended = [entry for entry in entries if isinstance(entry, Stream)]
         for entry in entries:
             if isinstance(entry, Delivery):
-                report.results.append((entry.stream.name, *entry[1:]))
+                report.results.append(
+                    (entry.stream.name, entry.frame, entry.time, entry.latency, entry.value)
+                )
                 last[entry.stream] = entry
-        for stream, (_, frame, seconds, _, _) in last.items():
+        for stream, delivery in last.items():
+            frame, seconds = delivery.frame, delivery.time
             cursor = self._cursors.get(stream.name)
             report.bookmarks[stream.name] = (
                 cursor.bookmark_after(frame, seconds) if cursor else Bookmark(Position(frame + 1, seconds))

@@ -25,6 +25,8 @@ from headrace.stages.steps.wiring import CheckedStep, CropsStep, ForkStep, Model
 if TYPE_CHECKING:
     from headrace.gpu.pictures.staging import Uploader
 
+_STREAMS_IN_A_BATCH, _STREAMS_IN_A_TRACKED_BATCH = 2, 16  # at least, if there are so many
+
 
 class Assembly:
     """Making one blocks while it compiles."""
@@ -45,6 +47,9 @@ class Assembly:
         self._is_one_model = len(executions) == 1
         # With several models a slot is the shared upload, which each further model holds for longer.
         self.slots = executions[0].slots + len(executions) - 1
+        # A tracker takes one frame of every stream at a time, so it wants many streams in a batch.
+        is_tracked = any(isinstance(step, ModelStep) and step.tracker for step in self.inferences)
+        self.run = max(1, self.batch // (_STREAMS_IN_A_TRACKED_BATCH if is_tracked else _STREAMS_IN_A_BATCH))
         self._uploader: Uploader | None = None
         if self.device and not self._is_one_model:
             from headrace.gpu.pictures import staging

@@ -43,7 +43,7 @@ class LocalRunner:
     ) -> None:
         self._plan, self._host, self._workers, self.assembly = plan, host, workers, assembly
         self.device, self.batch = assembly.device, assembly.batch
-        batcher = Batcher[Capture](assembly.batch, assembly.slots)
+        batcher = Batcher[Capture](assembly.batch, assembly.slots, assembly.run)
         self.supervisor = supervisor = Supervisor(
             batcher,
             assembly.steps(batcher, watch, host, plan.images),

@@ -19,6 +19,9 @@ from headrace.stages.results.findings import Answer, Findings, answer_or_error
 from headrace.stages.results.values import as_points
 
 
+_SMALL_BYTES = 2**16
+
+
 @attrs.frozen(eq=False)
 class Candidates:
     """What a head returns for N possible objects, in the pixels of the model's input.
@@ -57,9 +60,17 @@ class RawHead:
     graph: Graph
 
     def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
+        names, columns = list(self.graph.outputs), [_rows_of(outputs[name]) for name in self.graph.outputs]
         return Findings(
-            [Answer((), None, _own_copies(self.graph, outputs, row)) for row in range(len(transforms))]
+            [Answer((), None, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
         )
+
+
+def _rows_of(frames: Array) -> list[Array]:
+    """A view keeps its whole batch alive, so only those of a small batch are not copied."""
+    if frames.ndim > 1 and frames.nbytes <= _SMALL_BYTES:
+        return list(frames)
+    return [frames[row, ...].copy() for row in range(len(frames))]
 
 
 def raw_head(network: Graph, reading: Reading) -> RawHead:

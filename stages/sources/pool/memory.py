@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from headrace.gpu.pictures.pixels import Pixels
 from headrace.stages.sources.source import Source
-from headrace.stages.sources.worker.messages import Allowance
+from headrace.stages.sources.worker.messages import MOST_LEASES, Allowance
 
 POOL_BYTES = 2**30  # shared among the open streams
 STREAM_BYTES = 2**27
-_MOST_FRAMES = 128
 _IDLE_SLABS = 8
+_SPARE_BYTES = 2**19  # for each frame that a stream needs
 
 
 def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowance:
@@ -29,7 +29,8 @@ def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowanc
     streams = max(open_streams, 1)
     share = -(-frames_wanted // streams)
     in_transit = 2 + min(share // 2, 4)  # being decoded, not yet heard of, or not yet given back
-    return Allowance(2, min(share + in_transit, _MOST_FRAMES), min(STREAM_BYTES, POOL_BYTES // streams))
+    memory = min(STREAM_BYTES, POOL_BYTES // streams)
+    return Allowance(2, min(share + in_transit, MOST_LEASES), memory, share * _SPARE_BYTES)
 
 
 class AnySlab(Protocol):

@@ -12,7 +12,8 @@ from headrace.stages.pictures.layout import PictureLayout
 
 HEADER = struct.Struct("=I")
 GPU_BYTES = struct.Struct("=Q")  # comes with a descriptor: the size of GPU memory, or 0 for the host's
-_LONGEST_RUN = 16
+_LONGEST_RUN = 32
+MOST_LEASES = 128
 
 
 class Allowance(NamedTuple):
@@ -21,9 +22,11 @@ class Allowance(NamedTuple):
     least: int
     most: int
     memory: int  # bytes
+    spare: int = 0  # bytes for frames beyond `most`, so that small ones travel in long runs
 
     def frames(self, frame_bytes: int) -> int:
-        return max(self.least, min(self.most, self.memory // frame_bytes))
+        spare = min(self.spare // frame_bytes, MOST_LEASES - self.most)
+        return max(self.least, min(self.most + spare, self.memory // frame_bytes))
 
 
 class Position(NamedTuple):
