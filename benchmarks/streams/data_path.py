@@ -1,6 +1,6 @@
 """Files to results, as a share of the slower of decoding alone and the model alone.
 
-python -m benchmarks.streams.data_path yolox_nano.onnx --preset yolox --clip 720p.mp4 0.01 --clip 432p.mp4 0.01
+python -m benchmarks.streams.data_path yolox_nano.onnx --preset yolox --clip 720p.mp4 0.01
 
 The number after a clip is the score at which it is crowded.
 """

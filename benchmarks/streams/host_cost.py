@@ -24,7 +24,7 @@ def empty_detector(boxes):
 
 
 def measure(name, model, sources, arguments, *, frames, track=False):
-    """The median of five turns, after one to warm up."""
+    """The median of five turns, after one to warm up. The driver's threads count too."""
     settings, costs = {"batch": arguments.batch, "device": arguments.device, "track": track}, []
     with headrace.stream(model, sources, **settings) as results:
         for _ in range(6):
@@ -34,7 +34,7 @@ def measure(name, model, sources, arguments, *, frames, track=False):
         head = results.statistics().stages["head"]
     median = np.median(costs[1:])
     print(
-        f"{name}: {median:.0f} us of CPU a frame, driver included ({min(costs[1:]):.0f} to {max(costs[1:]):.0f}); "
+        f"{name}: {median:.0f} us of CPU a frame ({min(costs[1:]):.0f} to {max(costs[1:]):.0f}); "
         f"{boxes / frames:.0f} boxes a frame; {head.frames / head.batches:.1f} frames a batch"
     )
     return median

@@ -97,7 +97,7 @@ class Preprocessor:
             event = cl.enqueue_nd_range_kernel(self.queue, kernel, grid, self._group, None, after)
             first += len(entries)
         self.queue.flush()
-        return event, [rows, uploaded, places, table_buffer]
+        return event, [rows if self._areas else (), uploaded, places, table_buffer]
 
     def _in_place(self, pictures: Sequence[Bytes]) -> dict[int, Place]:
         sizes = [picture.size for picture in pictures]

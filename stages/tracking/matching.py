@@ -110,4 +110,5 @@ def _solved(a: Indices, b: Indices, savings: Floats, streams: Indices) -> Flags:
 
 def _dense(numbers: Indices) -> Indices:
     """Numbered again from 0, without gaps."""
-    return (np.bincount(numbers) > 0).cumsum()[numbers] - 1
+    places: Indices = (np.bincount(numbers) > 0).cumsum() - 1
+    return places[numbers]

@@ -18,7 +18,6 @@ from headrace.stages.results.boxes import Details
 from headrace.stages.results.findings import Answer, Findings, answer_or_error
 from headrace.stages.results.values import as_points
 
-
 _SMALL_BYTES = 2**16
 
 

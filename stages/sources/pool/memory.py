@@ -18,7 +18,7 @@ from headrace.stages.sources.worker.messages import MOST_LEASES, Allowance
 POOL_BYTES = 2**30  # shared among the open streams
 STREAM_BYTES = 2**27
 _IDLE_SLABS = 8
-_SPARE_BYTES = 2**19  # for each frame that a stream needs
+_SPARE_FOR_FOUR_FRAMES = 24  # a stream that needs fewer gains nothing from long runs
 
 
 def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowance:
@@ -30,7 +30,7 @@ def allowance(source: Source, open_streams: int, frames_wanted: int) -> Allowanc
     share = -(-frames_wanted // streams)
     in_transit = 2 + min(share // 2, 4)  # being decoded, not yet heard of, or not yet given back
     memory = min(STREAM_BYTES, POOL_BYTES // streams)
-    return Allowance(2, min(share + in_transit, MOST_LEASES), memory, share * _SPARE_BYTES)
+    return Allowance(2, min(share + in_transit, MOST_LEASES), memory, share // 4 * _SPARE_FOR_FOUR_FRAMES)
 
 
 class AnySlab(Protocol):
@@ -69,7 +69,7 @@ class Slabs:
     def __init__(self, allocate: Callable[[int], AnySlab] = Slab) -> None:
         self._allocate = allocate
         self._idle: list[AnySlab] = []
-        self.in_use = 0
+        self.in_use = self._bytes_in_use = 0
         self.prepare: Callable[[NDArray[np.uint8]], None] | None = None  # blocks, before a worker gets a slab
 
     def take(self, size: int) -> AnySlab:
@@ -78,12 +78,16 @@ class Slabs:
         if fitting:
             self._idle.remove(slab)
         self.in_use += 1
+        self._bytes_in_use += slab.size
         return slab
 
     def give_back(self, slab: AnySlab) -> None:
+        """As much may lie idle as is in use: a stream's next file starts while its last is still on loan."""
         self.in_use -= 1
+        self._bytes_in_use -= slab.size
         self._idle.append(slab)
-        while len(self._idle) > _IDLE_SLABS or sum(each.size for each in self._idle) > STREAM_BYTES:
+        most, most_bytes = max(_IDLE_SLABS, self.in_use), max(STREAM_BYTES, self._bytes_in_use)
+        while len(self._idle) > most or sum(each.size for each in self._idle) > most_bytes:
             self._idle.pop(0).close()
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ HEADER = struct.Struct("=I")
 GPU_BYTES = struct.Struct("=Q")  # comes with a descriptor: the size of GPU memory, or 0 for the host's
 _LONGEST_RUN = 32
 MOST_LEASES = 128
+_SPARE_BYTES = 2**23
 
 
 class Allowance(NamedTuple):
@@ -22,10 +23,10 @@ class Allowance(NamedTuple):
     least: int
     most: int
     memory: int  # bytes
-    spare: int = 0  # bytes for frames beyond `most`, so that small ones travel in long runs
+    spare: int = 0  # more, if they are small, so that they travel in long runs
 
     def frames(self, frame_bytes: int) -> int:
-        spare = min(self.spare // frame_bytes, MOST_LEASES - self.most)
+        spare = min(self.spare, _SPARE_BYTES // frame_bytes, MOST_LEASES - self.most)
         return max(self.least, min(self.most + spare, self.memory // frame_bytes))
 
 

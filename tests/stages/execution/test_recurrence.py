@@ -44,6 +44,19 @@ def test_state_starts_anew_with_each_lap_and_for_a_name_used_again():
         assert [result.value for result in results] == [10, 30]
 
 
+def test_a_quantised_state_starts_at_its_zero_point_however_the_model_is_run():
+    builder = headrace.GraphBuilder()
+    quantization = headrace.Quantization([0.5], [100])
+    picture = builder.input("picture", (1, 3, 1, 1))
+    state = builder.input("state", (1, 3, 1, 1), np.uint8, quantization=quantization)
+    total = builder.add(picture, builder.dequantize(state))
+    builder.carry(state, builder.quantize(total, quantization))
+    builder.output("total", total)
+    model = headrace.load(builder.build(), head=lambda outputs, _: float(outputs["total"].flat[0]))
+    assert model.predict(*shades([255]), **REFERENCE).value == 1
+    assert Run(model, {"a": shades([255, 255])}).numbers("a") == [1, 2]
+
+
 def test_crops_refuse_a_model_with_state():
     with pytest.raises(headrace.UsageError, match="carries state"):
         headrace.Crops(running_total())

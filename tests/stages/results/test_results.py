@@ -10,6 +10,8 @@ import pytest
 
 import headrace
 from headrace import Classification, Detection, Mask, Result, Segmentation, UsageError
+from tests.stages.sources.clips import Run
+from tests.streaming.scenes import scene, square_finder
 
 FULL = Result(
     stream="yard",
@@ -152,3 +154,18 @@ def test_every_public_name_exists():
 def test_importing_the_package_loads_no_dependency():
     code = "import sys, headrace; print(list({'numpy', 'trio', 'onnx', 'av', 'pyopencl'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_pipelines_result_is_the_same_value_before_and_after_its_boxes_are_read():
+    frames = [scene([(8 + step, 8, 0), (60, 30, 1, 0.7)]) for step in range(4)]
+    unread, read = (Run(square_finder(), {"a": frames}, track=True, batch=4).in_order for _ in range(2))
+    for lazy, other in zip(unread, read, strict=True):
+        made = attrs.evolve(other, timestamp=lazy.timestamp, detections=map(attrs.evolve, other.detections))
+        pickled = pickle.dumps(lazy)
+        assert b"numpy" not in pickled  # nothing of the rest of its batch
+        assert json.dumps(lazy.to_dict()) == json.dumps(made.to_dict())
+        assert pickle.loads(pickled) == made and hash(pickle.loads(pickled)) == hash(made)
+        assert repr(lazy) == repr(made) and lazy.detections is lazy.detections
+        assert type(lazy.detections) is tuple and {type(each) for each in lazy.detections} == {Detection}
+        with pytest.raises(AttributeError):
+            lazy.detections[0].score = 0
