@@ -51,6 +51,9 @@ class Drawable(Protocol):
     def image(self) -> NDArray[np.uint8] | None: ...
 
     @property
+    def _pixel_aspect(self) -> float: ...
+
+    @property
     def detections(self) -> Sequence[Detection]: ...
 
     @property
@@ -74,12 +77,15 @@ def jpeg(result: Drawable, *, annotate: bool, quality: int, longest_side: int | 
 
 
 def annotated(result: Drawable, longest_side: int | None = None) -> Image.Image:
-    """A picture that is larger than `longest_side` shrinks first, so that lines and text stay sharp."""
+    """The picture first gets the scene's shape and fits `longest_side`, so that lines and text stay sharp."""
     image = _image(result)
-    frame_size = image.size
+    frame_size = width, height = image.size
+    if (aspect := result._pixel_aspect) != 1:
+        shown = round(width * max(aspect, 1)), round(height / min(aspect, 1))
+        image = image.resize(shown, Image.Resampling.BILINEAR)
     if longest_side is not None:
         image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR, reducing_gap=1)
-    canvas = _Canvas(image, image.width / frame_size[0])
+    canvas = _Canvas(image, (image.width / width, image.height / height))
     if result.segmentation is not None:
         canvas.segmentation(result.segmentation, frame_size)
     detections = [each for each in result.detections if all(map(math.isfinite, each.box))]
@@ -136,7 +142,7 @@ def _tag(text: str, size: int, ink: Colour, ground: Colour) -> Image.Image:
 
 
 class _Canvas:
-    def __init__(self, image: Image.Image, scale: float) -> None:
+    def __init__(self, image: Image.Image, scale: tuple[float, float]) -> None:
         self._image, self._scale, self._draw = image, scale, ImageDraw.Draw(image)
         self._has_text = np.zeros((image.height, image.width), bool)
         extent = math.sqrt(image.width * image.height)
@@ -158,14 +164,12 @@ class _Canvas:
     def outline(self, detection: Detection) -> None:
         colour = _colour(detection)
         if detection.corners and np.isfinite(detection.corners).all():
-            ring = [
-                (x * self._scale, y * self._scale) for x, y in (*detection.corners, *detection.corners[:2])
-            ]
+            ring = [self._point(x, y) for x, y in (*detection.corners, *detection.corners[:2])]
             self._draw.line(ring, colour, self._line, joint="curve")
         else:
             self._draw.rectangle(self._box(detection), outline=colour, width=self._line)
         points = {
-            index: (x * self._scale, y * self._scale)
+            index: self._point(x, y)
             for index, (x, y, *confidence) in enumerate(detection.keypoints)
             if math.isfinite(x + y) and min(confidence, default=1) >= _SURE_KEYPOINT
         }
@@ -211,9 +215,12 @@ class _Canvas:
             self._image.paste(tag, (left, top))
             top += tag.height
 
+    def _point(self, x: float, y: float) -> tuple[float, float]:
+        return x * self._scale[0], y * self._scale[1]
+
     def _box(self, detection: Detection) -> tuple[int, int, int, int]:
         x1, y1, x2, y2 = (
-            min(max(round(value * self._scale), 0), side - 1)
-            for value, side in zip(detection.box, self._image.size * 2, strict=True)
+            min(max(round(value * scale), 0), side - 1)
+            for value, scale, side in zip(detection.box, self._scale * 2, self._image.size * 2, strict=True)
         )
         return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)

@@ -72,6 +72,10 @@ class Result:
 
         return to_rgb(self._image)
 
+    @property
+    def _pixel_aspect(self) -> float:
+        return 1.0 if self._image is None else self._image.layout.upright_aspect
+
     def __getstate__(self) -> dict[str, Any]:
         derived = ("image", _ROWS) if unread_rows(self) is None else ("image",)
         return {name: value for name, value in vars(self).copy().items() if name not in derived}
