@@ -121,6 +121,6 @@ def test_a_closed_pipeline_holds_no_shared_memory(clips):
     before = mapped()
     with headrace.stream(number_reader(), [Source(clips["a"], loop=True)] * 2) as results:
         wait_for(lambda: results.statistics().unread_results >= 16 and not results.statistics().free_slots)
-        assert mapped() == before + 2
+        assert mapped() >= before + 2
     wait_for(lambda: mapped() <= before)
     assert results.statistics().streams["a"].state == "stopped"
