@@ -18,7 +18,8 @@ from headrace.stages.models.inference import Inference
 from headrace.stages.sources.capture import Capture
 from headrace.stages.steps.actors import Surroundings, model_actors
 from headrace.stages.steps.cascade import Cascade
-from headrace.stages.steps.frames import WholeFrames
+from headrace.stages.steps.frames import Frames
+from headrace.stages.steps.reports import Reports
 from headrace.stages.steps.upload import Upload
 from headrace.stages.steps.wiring import CheckedStep, CropsStep, ForkStep, ModelStep, model_steps
 
@@ -74,18 +75,18 @@ class Assembly:
             return name
 
         def steps_of(step: CheckedStep) -> Sequence[Step[Capture]]:
-            look: WholeFrames | Cascade
             if isinstance(step, ModelStep):
                 prefix = "" if step is self._steps[0] else f"{named(step.model.name)}/"
-                look = WholeFrames(f"{prefix}head", self.inferences[step], step.tracker, images)
-            elif isinstance(step, CropsStep):
-                look = Cascade(named("crops"), self.inferences[step], step.crops, step.labels)
-                prefix = f"{look.name}/"
-            elif isinstance(step, ForkStep):
+                frames = Frames(self.inferences[step])
+                actors = model_actors(self.inferences[step], prefix, shared)
+                return [Split(frames.split, actors), Reports(f"{prefix}head", frames, step.tracker, images)]
+            if isinstance(step, CropsStep):
+                cascade = Cascade(named("crops"), self.inferences[step], step.crops, step.labels)
+                actors = model_actors(self.inferences[step], f"{cascade.name}/", shared)
+                return [Split(cascade.split, actors), cascade]
+            if isinstance(step, ForkStep):
                 return [Branches(list(map(chain_of, step.branches)))]
-            else:
-                return [StageActor(step, host)]
-            return [Split(look.split, model_actors(self.inferences[step], prefix, shared)), look]
+            return [StageActor(step, host)]
 
         def chain_of(steps: Sequence[CheckedStep]) -> list[Step[Capture]]:
             return [each for step in steps for each in steps_of(step)]
