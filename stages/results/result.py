@@ -61,6 +61,7 @@ class Result:
     outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False)
     value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False)
     ended_tracks: tuple[int, ...] = attrs.field(default=(), converter=_track_ids)
+    still: bool = False  # the picture had not changed, so this repeats what the model last found
     _image: Picture | None = attrs.field(default=None, converter=_picture, eq=False, repr=False)
 
     @functools.cached_property
@@ -112,6 +113,8 @@ class Result:
         write_answers(data, self.outputs, self.value)
         if self.ended_tracks:
             data["ended_tracks"] = list(self.ended_tracks)
+        if self.still:
+            data["still"] = True
         return data
 
     @classmethod
@@ -126,7 +129,7 @@ class Result:
         try:
             return cls(
                 **{key: data[key] for key in ("stream", "frame", "time", "width", "height")},
-                **{key: data[key] for key in ("source", "timestamp", "ended_tracks") if key in data},
+                **{key: data[key] for key in ("source", "timestamp", "ended_tracks", "still") if key in data},
                 detections=map(Detection.from_dict, data.get("detections", ())),
                 segmentation=Segmentation.from_dict(data["segmentation"]) if "segmentation" in data else None,
                 **read_answers(data),
@@ -169,6 +172,7 @@ def new_result(
     rows: Iterable[Row],
     ended_tracks: tuple[int, ...] = (),
     image: Picture | None = None,
+    still: bool = False,
 ) -> Result:
     """A result that makes its Detections when they are first read. Nothing is checked or converted."""
     result = object.__new__(Result)
@@ -186,6 +190,7 @@ def new_result(
         "outputs": answer.outputs or {},
         "value": answer.value,
         "ended_tracks": ended_tracks,
+        "still": still,
         "_image": image,
     }
     object.__setattr__(result, "__dict__", fields)

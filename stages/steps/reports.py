@@ -43,9 +43,15 @@ class Reports(Actor[Batch[Capture]]):
                 item.fail(answer)
         findings, ended_tracks = self._tracked(seen)
         rows = zip(
-            seen.items, seen.sizes, findings.answers, findings.boxes_by_row(), ended_tracks, strict=True
+            seen.items,
+            seen.sizes,
+            findings.answers,
+            findings.boxes_by_row(),
+            ended_tracks,
+            seen.is_still,
+            strict=True,
         )
-        for item, size, answer, boxes, ended in rows:
+        for item, size, answer, boxes, ended, is_still in rows:
             if not isinstance(answer, Exception):
                 item.value = new_result(
                     item.stream.name,
@@ -58,6 +64,7 @@ class Reports(Actor[Batch[Capture]]):
                     boxes,
                     ended,
                     item.original.picture.detached() if self._images else None,
+                    is_still,
                 )
 
     def _tracked(self, seen: Seen) -> tuple[Findings, Sequence[tuple[int, ...]]]:

@@ -37,6 +37,7 @@ FULL = Result(
         ),
     ],
     ended_tracks=[3, np.int64(5)],
+    still=True,
     classifications=[Classification("café", 0, 0.5)],
     segmentation=Segmentation(np.array([[0, 0, 3], [3, 3, 1]], np.uint8), (2, 0, 8, 4)),
     outputs={
