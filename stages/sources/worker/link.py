@@ -28,7 +28,7 @@ from headrace.stages.sources.worker.messages import (
 from headrace.stages.sources.worker.pixels import Planes
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
-_CORES_FOR_EACH_COPIER, _BYTES_WORTH_A_THREAD = 6, 2**19
+_CORES_FOR_EACH_COPIER = 6
 
 
 class HungUp(BaseException):
@@ -46,7 +46,8 @@ class Link:
         self._block_bytes = 0
         self._free = deque[int]()  # in turn, so that a run's frames are neighbours and are uploaded as one
         self._copiers: ThreadPoolExecutor | None = None
-        self._copies: list[Future[None]] = []  # under way
+        self._copies: list[tuple[Planes | GpuPlanes, memoryview]] = []  # left for a copier to make
+        self._delivery: Future[None] | None = None  # of the last run that a copier has
         self._run: Run = []
         self._run_length, self._run_is_due = 1, 0.0
 
@@ -57,6 +58,7 @@ class Link:
 
     def send(self, message: Message) -> None:
         self._flush()
+        self._finish_deliveries()
         self._write(message)
 
     def send_frame(self, frame: Decoded, *, may_wait: bool) -> None:
@@ -68,9 +70,9 @@ class Link:
         if not may_wait or len(self._run) >= self._run_length or now > self._run_is_due:
             self._flush()
 
-    def listen(self, seconds: float = 0.0) -> None:
+    def listen(self, seconds: float | None = 0.0) -> None:
         """Collect returned leases and notice a hang-up, waiting at most so long for either."""
-        if self._poller.poll(seconds * 1000):
+        if self._poller.poll(None if seconds is None else seconds * 1000):
             self._free += self._receive()
 
     def store(self, planes: Planes | GpuPlanes, allowance: Allowance) -> int:
@@ -82,21 +84,24 @@ class Link:
             self.listen()
         if not self._free:
             self._flush()
-            self._free += self._receive()
+        while not self._free:
+            if self._delivery is not None and self._delivery.done():
+                self._finish_deliveries()  # a run that was not delivered gives no lease back
+            self.listen(_LONGEST_HOLD if self._delivery else None)
         lease = self._free.popleft()
         if self._gpu_memory is not None and isinstance(planes, GpuPlanes):
             self._gpu_memory.start_copy(planes, lease * self._block_bytes)
             return lease
         block = self._memory[lease * self._block_bytes :]
-        if self._copiers is not None and planes.size >= _BYTES_WORTH_A_THREAD:
-            self._copies.append(self._copiers.submit(planes.copy_into, block))
+        if self._copiers is not None:
+            self._copies.append((planes, block))
         else:
             planes.copy_into(block)
         return lease
 
     @contextlib.contextmanager
     def copying_on_threads(self, cores: int) -> Iterator[None]:
-        """One thread cannot copy all that many cores decode."""
+        """One thread cannot copy all that many cores decode. Each of these copies and sends whole runs."""
         try:
             with ThreadPoolExecutor(-(-cores // _CORES_FOR_EACH_COPIER), "headrace-copy") as self._copiers:
                 yield
@@ -125,7 +130,7 @@ class Link:
         self._run_length = run_length(blocks)
 
     def _map(self, need: NeedMemory, gpu: int | None) -> None:
-        self._write(need)
+        self.send(need)
         descriptors: list[int] = []
         while not descriptors:  # leases that come first belong to the old memory
             data, descriptors, _, _ = socket.recv_fds(self._socket, 1024, 1)
@@ -141,13 +146,30 @@ class Link:
             os.close(descriptors[0])
 
     def _flush(self) -> None:
-        while self._copies:
-            self._copies.pop().result()
         if self._gpu_memory is not None:
             self._gpu_memory.finish_copies()
-        if self._run:
-            self._write(self._run)
-            self._run = []
+        if not self._run:
+            return
+        run, copies, self._run, self._copies = self._run, self._copies, [], []
+        if self._copiers is not None:
+            self._delivery = self._copiers.submit(self._deliver, run, copies, self._delivery)
+        else:
+            self._finish_deliveries()
+            self._deliver(run, copies, None)
+
+    def _deliver(
+        self, run: Run, copies: list[tuple[Planes | GpuPlanes, memoryview]], after: Future[None] | None
+    ) -> None:
+        for planes, block in copies:
+            planes.copy_into(block)
+        if after is not None:
+            after.result()
+        self._write(run)
+
+    def _finish_deliveries(self) -> None:
+        delivery, self._delivery = self._delivery, None
+        if delivery is not None:
+            delivery.result()
 
     def _write(self, message: Message) -> None:
         try:

@@ -22,7 +22,7 @@ from headrace.stages.sources.worker.decoder import Decoded, Decoder, Output, Ste
 FEWEST_CORES = 3  # a decoder's own threads keep two busy
 MOST_THREADS = 16  # of one decoder
 _BYTES_FOR_EACH_CORE, _MOST_BYTES = 2**26, 2**30  # of frames that wait their turn
-_THREADS_FOR_EACH_CORE = 1.5  # some always wait, for a frame that they depend on or for their turn
+_THREADS_FOR_EACH_CORE = 2.25  # about half wait, for a frame that they depend on or for their turn
 # In packets. Each cut costs the few that two lanes both decode.
 _SHORTEST_PART, _SHORTEST_PART_OF_KEY_FRAMES, _LONGEST_PART = 64, 16, 1024
 _OVERLAP = 16  # the time that a lane spends past its part's end, in frames

@@ -2,6 +2,7 @@
 
 import av
 import numpy as np
+import pytest
 
 from tests.stages.sources.clips import numbered, write
 
@@ -45,7 +46,11 @@ BUILDS = {
     "mpeg4.avi": {"codec": "mpeg4", "options": {"g": "30", "bf": "2"}},
     "mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
 }
-NAMES = [*BUILDS, "joined.ts", "midway.ts", "cut-short.ts", "cut-short.mkv", "untimed.mp4"]
+_ALWAYS = {"open.mp4", "closed.h264", "camera.avi", "edited.mp4", "refresh.mp4", "open-hevc.mp4", "joined.ts"}
+NAMES = [
+    pytest.param(name, marks=() if name in _ALWAYS else pytest.mark.slow)
+    for name in [*BUILDS, "joined.ts", "midway.ts", "cut-short.ts", "cut-short.mkv", "untimed.mp4"]
+]
 
 
 def recording(folder, name):

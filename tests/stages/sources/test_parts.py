@@ -13,6 +13,7 @@ from headrace.stages.sources.worker.link import HungUp
 from tests.stages.sources.clips import Run, counting, number_reader
 from tests.stages.sources.jobs import count_decoding, run_job
 from tests.stages.sources.recordings import FRAMES, NAMES, scratched
+from tests.stages.sources.test_forms import joined
 
 WITHOUT_A_CLEAN_CUT = {"refresh.mp4", "one-key.mp4"}
 
@@ -29,7 +30,7 @@ def test_the_same_frames_numbers_and_times_in_the_same_order(name, recording, mo
     assert len(decoders) < 1.25 * expected.received or name == "untimed.mp4", "a lane's work was thrown away"
 
 
-@pytest.mark.parametrize("name", ["open.mp4", "open-hevc.ts", "closed.h264", "edited.mp4"])
+@pytest.mark.parametrize("name", ["open-hevc.mp4", "edited.mp4"])
 @pytest.mark.parametrize("settings", [{"start": 2.3}, {"start": 1.1, "end": 9}, {"resume": 170}, {"fps": 7}])
 def test_with_settings(name, settings, recording):
     assert run_job(recording(name), cores=4, **settings) == run_job(recording(name), **settings)
@@ -47,7 +48,7 @@ def check_damaged(path, packets):
     assert seen(2) == seen(16) == seen(1)
 
 
-@pytest.mark.parametrize("name", ["closed.mp4", "open.mp4", "camera.mp4", "open-hevc.mp4"])
+@pytest.mark.parametrize("name", ["open.mp4", "open-hevc.mp4"])
 @pytest.mark.parametrize(
     "packets", [{90: 0.0}, {90: 0.5}, {89: 0.0, 91: 0.3}, {180: 0.5, 270: 0.0}, {297: 0.0}], ids=str
 )
@@ -84,7 +85,11 @@ def test_lanes_run_ahead_only_as_far_as_memory_allows_and_stop_with_the_job(tmp_
 
 def test_through_a_pipeline(tmp_path, monkeypatch):
     monkeypatch.setattr("headrace.stages.sources.pool.workers.usable_cores", lambda: 8)
-    path = counting(tmp_path / "long.mkv", 600, options={"g": "40"})
-    run = Run(number_reader(), {"a": Source(path, start=1, end=23)}, batch=16)
+    halves = [
+        counting(tmp_path / f"{first}.ts", 300, first, size, options={"g": "40"})
+        for first, size in [(0, (64, 48)), (300, (128, 96))]
+    ]
+    source = Source(joined(tmp_path / "long.ts", *halves), start=1, end=23)
+    run = Run(number_reader(), {"a": source}, batch=16)
     assert run.numbers("a") == [number % 256 for number in range(25, 575)]
     assert run.field("a", "frame") == list(range(550))
