@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from headrace.checks import check_number
 from headrace.errors import UsageError
 from headrace.pipeline import StreamStatistics
 from headrace.pipeline.supervisor import check_stream_counts
@@ -13,7 +14,7 @@ from headrace.scaling.devices import open_devices
 from headrace.scaling.ray import cluster
 from headrace.scaling.ray.session import AUTO
 from headrace.stages.models.model import Model
-from headrace.stages.sources.source import Mode, Origin, Source, check_mode, check_number
+from headrace.stages.sources.source import Mode, Origin, Source, check_mode
 from headrace.stages.steps.wiring import Chain, Fork, check_wiring, steps_of
 from headrace.stages.tracking.settings import Tracker
 from headrace.streaming.core import OpenRunner, Runner

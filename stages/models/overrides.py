@@ -1,7 +1,6 @@
 """Checks the settings that a user gives to `load`, and lays them over a preset."""
 
 import math
-import numbers
 import typing
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,6 +8,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from headrace.checks import check_choice, check_fraction, check_number, is_number, refusal
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
 from headrace.graph.tensor import Tensor
@@ -16,7 +16,6 @@ from headrace.log import get_logger
 from headrace.stages.models.presets import Preset
 from headrace.stages.pictures.feed import Channels, Feed, Levels, picture_input
 from headrace.stages.pictures.transform import Align, Fit, Size
-from headrace.stages.results.values import is_number
 
 MAX_INPUT_SIDE = 8192
 MAX_DETECTIONS = 10_000
@@ -81,10 +80,6 @@ def _reordered(levels: Levels, old: Channels, new: Channels) -> Levels:
     return levels if old == new else levels[::-1]
 
 
-def _refusal(name: str, value: object, wanted: str) -> UsageError:
-    return UsageError(f"{name} cannot be {value!r}. Give {wanted}.")
-
-
 def _as_list(value: Any) -> list[Any]:
     return (
         list(np.ravel(value) if isinstance(value, np.ndarray) else value)
@@ -95,10 +90,8 @@ def _as_list(value: Any) -> list[Any]:
 
 def _size(name: str, value: Any) -> Size:
     sides = _as_list(value)
-    if len(sides) not in (1, 2) or not all(
-        is_number(side, 1, MAX_INPUT_SIDE, numbers.Integral) for side in sides
-    ):
-        raise _refusal(name, value, f"a side or (width, height), in whole pixels from 1 to {MAX_INPUT_SIDE}")
+    if len(sides) not in (1, 2) or not all(is_number(side, 1, MAX_INPUT_SIDE, whole=True) for side in sides):
+        raise refusal(name, value, f"a side or (width, height), in whole pixels from 1 to {MAX_INPUT_SIDE}")
     return int(sides[0]), int(sides[-1])
 
 
@@ -107,7 +100,7 @@ def _levels(name: str, value: Any) -> Levels:
     low, high = (math.ulp(0), 2**16) if name == "std" else (0, 255)
     if len(levels) not in (1, 3) or not all(is_number(level, low, high) for level in levels):
         wanted = "above 0" if name == "std" else "from 0 to 255"
-        raise _refusal(name, value, f"one number or three, {wanted}, on the pixels' scale")
+        raise refusal(name, value, f"one number or three, {wanted}, on the pixels' scale")
     if name != "pad" and 0 < max(levels) < 1:
         scaled = ", ".join(f"{level * 255:g}" for level in levels)
         raise UsageError(
@@ -120,22 +113,19 @@ def _levels(name: str, value: Any) -> Levels:
 def _word(choices: Sequence[str]) -> Any:
     def check(name: str, value: Any) -> str:
         word = _SPELLINGS.get(str(value).lower(), str(value).lower())
-        if word not in choices:
-            raise _refusal(name, value, "one of " + ", ".join(map(repr, choices)))
+        check_choice(name, word, choices)
         return word
 
     return check
 
 
 def _fraction(name: str, value: Any) -> float:
-    if not is_number(value, 0, 1):
-        raise _refusal(name, value, "a number from 0 to 1")
+    check_fraction(name, value)
     return float(value)
 
 
 def _count(name: str, value: Any) -> int:
-    if not is_number(value, 1, MAX_DETECTIONS, numbers.Integral):
-        raise _refusal(name, value, f"a whole number from 1 to {MAX_DETECTIONS}")
+    check_number(name, value, whole=True, most=MAX_DETECTIONS)
     return int(value)
 
 

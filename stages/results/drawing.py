@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from headrace.checks import check_number
 from headrace.errors import UsageError
 from headrace.stages.results.detection import Classification, Detection
 from headrace.stages.results.masks import Segmentation
-from headrace.stages.results.values import is_number
 
 Colour = tuple[int, int, int]
 
@@ -67,12 +67,11 @@ class Drawable(Protocol):
 
 
 def jpeg(result: Drawable, *, annotate: bool, quality: int, longest_side: int | None = None) -> bytes:
-    if not is_number(quality, 1, 100, int):
-        raise UsageError(f"quality cannot be {quality!r}. Give a whole number from 1 to 100.")
+    check_number("quality", quality, whole=True, most=100)
     file = io.BytesIO()
     image = annotated(result, longest_side) if annotate else _image(result)
     # Thin coloured lines need colour at full resolution.
-    image.save(file, "JPEG", quality=quality, subsampling="4:4:4" if annotate else "4:2:0")
+    image.save(file, "JPEG", quality=int(quality), subsampling="4:4:4" if annotate else "4:2:0")
     return file.getvalue()
 
 

@@ -1,8 +1,7 @@
 """Converters, checks and equality for the frozen types that users handle."""
 
-import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import attrs
 import numpy as np
@@ -31,10 +30,6 @@ def picture_of_array(rgb: Any, taker: str, alternative: str = "") -> Picture:
             f"{taker} got {found}. Pass an RGB uint8 array of shape (height, width, 3){alternative}."
         )
     return Picture.from_rgb(array)
-
-
-def is_number(value: Any, low: float, high: float, kind: type = numbers.Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool) and low <= cast(float, value) <= high
 
 
 def _same(a: Any, b: Any) -> bool:

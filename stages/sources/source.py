@@ -1,16 +1,15 @@
 """Where a stream's frames come from, and the settings of that one stream."""
 
-import math
-import numbers
 import os
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import attrs
 import numpy as np
 
+from headrace.checks import check_choice, check_number, refusal
 from headrace.errors import UsageError
 from headrace.stages.sources import urls
 
@@ -25,15 +24,8 @@ _UNUSABLE = {"camera": ("start", "end", "loop", "format"), "iterable": ("hwaccel
 
 
 def check_mode(mode: object) -> None:
-    if mode not in (None, "lossless", "live"):
-        raise UsageError(f"mode must be 'lossless' or 'live', not {mode!r}.")
-
-
-def check_number(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:
-    kind = numbers.Integral if whole else numbers.Real
-    if not (isinstance(value, kind) and math.isfinite(value) and (float(value) > 0 or (zero and value == 0))):
-        number, bound = "whole number" if whole else "number", "of 0 or more" if zero else "above 0"
-        raise UsageError(f"{name} must be a {number} {bound}, not {value!r}.")
+    if mode is not None:
+        check_choice("mode", mode, get_args(Mode))
 
 
 def _rectangle(roi: Iterable[float] | None) -> tuple[int, int, int, int] | None:
@@ -45,9 +37,7 @@ def _rectangle(roi: Iterable[float] | None) -> tuple[int, int, int, int] | None:
             return x1, y1, x2, y2
     except (TypeError, ValueError, OverflowError):
         pass
-    raise UsageError(
-        f"roi must be (x1, y1, x2, y2) in pixels, with 0 <= x1 < x2 and 0 <= y1 < y2, not {roi!r}."
-    )
+    raise refusal("roi", roi, "(x1, y1, x2, y2) in pixels, with 0 <= x1 < x2 and 0 <= y1 < y2")
 
 
 def _strings(options: Mapping[str, object] | None) -> dict[str, str]:
@@ -82,18 +72,16 @@ class Source:
         for name in ("weight", "timeout", "max_age"):
             check_number(name, getattr(self, name))
         check_number("start", self.start, zero=True)
-        check_number("max_in_flight", self.max_in_flight, whole=True)
-        if self.max_in_flight > MAX_IN_FLIGHT:
-            raise UsageError(f"max_in_flight must be at most {MAX_IN_FLIGHT}, not {self.max_in_flight}.")
+        check_number("max_in_flight", self.max_in_flight, whole=True, most=MAX_IN_FLIGHT)
         if self.fps is not None:
             check_number("fps", self.fps)
         if self.end is not None:
             check_number("end", self.end)
             if self.end <= self.start:
-                raise UsageError(f"end must be later than start={self.start:g}, not {self.end!r}.")
+                raise refusal("end", self.end, f"later than start={self.start:g}")
         if not isinstance(self.format, str | None):
-            raise UsageError(f"format must be FFmpeg's name for one, such as 'mjpeg', not {self.format!r}.")
-        if self.retries is not None:
+            raise refusal("format", self.format, "FFmpeg's name for one, such as 'mjpeg'")
+        if self.retries not in (None, False):
             check_number("retries", self.retries, whole=True, zero=True)
         unusable = [name for name in _UNUSABLE.get(self.kind, ()) if getattr(self, name)]
         if unusable:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import attrs
 
+from headrace.checks import check_number
 from headrace.errors import UsageError
 from headrace.stages.models.model import Model
 from headrace.stages.pictures.transform import Rectangle, Size
 from headrace.stages.results.boxes import Row
 from headrace.stages.results.detection import Detection, detections_of
 from headrace.stages.results.findings import Answer
-from headrace.stages.results.values import is_number
 
 
 def _names(classes: Iterable[str | int] | str | int | None) -> tuple[str | int, ...] | None:
@@ -47,12 +47,10 @@ class Crops:
             )
         if self.classes == ():
             raise UsageError("classes is empty, so nothing would be cropped. Leave it out to crop all boxes.")
-        if not is_number(self.margin, 0, 10):
-            raise UsageError(f"margin cannot be {self.margin!r}. Give a share of the box, such as 0.1.")
-        if not is_number(self.min_size, 0, math.inf):
-            raise UsageError(f"min_size cannot be {self.min_size!r}. Give pixels, from 0 up.")
-        if self.refresh is not None and not is_number(self.refresh, 0, math.inf):
-            raise UsageError(f"refresh cannot be {self.refresh!r}. Give seconds, from 0 up.")
+        check_number("margin", self.margin, zero=True, most=10, unit="box sizes")
+        check_number("min_size", self.min_size, zero=True, most=math.inf, unit="pixels")
+        if self.refresh is not None:
+            check_number("refresh", self.refresh, zero=True, most=math.inf, unit="seconds")
 
 
 def rectangle_of(detection: Detection, crops: Crops, frame_size: Size) -> Rectangle | None:

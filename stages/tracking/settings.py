@@ -1,12 +1,11 @@
 """The tracker's settings, and what they ask of a model."""
 
-import math
 from typing import TYPE_CHECKING
 
 import attrs
 
+from headrace.checks import check_fraction, check_number
 from headrace.errors import UsageError
-from headrace.stages.results.values import is_number
 
 if TYPE_CHECKING:
     from headrace.stages.models.model import Model
@@ -24,10 +23,8 @@ class Tracker:
     low_score: float = 0.1
 
     def __attrs_post_init__(self) -> None:
-        if not is_number(self.lost_seconds, 0, math.inf) or self.lost_seconds == math.inf:
-            raise UsageError(f"lost_seconds cannot be {self.lost_seconds!r}. Give seconds, from 0 up.")
-        if not is_number(self.low_score, 0, 1):
-            raise UsageError(f"low_score cannot be {self.low_score!r}. Give a number from 0 to 1.")
+        check_number("lost_seconds", self.lost_seconds, zero=True)
+        check_fraction("low_score", self.low_score)
 
 
 def prepare_model(model: "Model", tracker: Tracker) -> "Model":

@@ -261,7 +261,7 @@ def test_an_unreachable_cluster_is_named(listens, words, monkeypatch):
         ({"address": "ray://head:10001"}, "is not a Ray address"),
         ({"address": "head"}, "HOST:PORT"),
         ({"workers": 0}, "workers"),
-        ({"workers": 5000}, "at most 1024"),
+        ({"workers": 5000}, "from 1 to 1024, not 5000"),
         ({"sources": 0}, "exists only here"),
         ({"sources": iter([])}, "exists only here"),
         ({"device": "all"}, "takes one device"),

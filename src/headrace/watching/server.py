@@ -12,10 +12,10 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
+from headrace.checks import is_number
 from headrace.errors import UsageError
 from headrace.opening import BlockingPipeline, Pipeline
 from headrace.pipeline import Statistics
-from headrace.stages.results.values import is_number
 
 AnyPipeline = Pipeline | BlockingPipeline
 LOOPBACK = "127.0.0.1"
@@ -58,7 +58,7 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = _MAX_CLIENTS
 
     def __init__(self, purpose: str, host: str, port: int, routes: Routes) -> None:
-        if not isinstance(host, str) or not host or not is_number(port, 0, 65535, int):
+        if not isinstance(host, str) or not host or not is_number(port, 0, 65535, whole=True):
             raise UsageError(
                 f"Cannot serve {purpose} on host {host!r}, port {port!r}. "
                 "Give an address, and a port up to 65535 or 0 for any free one."

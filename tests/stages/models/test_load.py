@@ -106,7 +106,7 @@ def test_outputs_gives_inner_tensors_with_the_presets_feeding():
     [
         ({"preset": "yolov8"}, "no preset 'yolov8'. Choose one of imagenet"),
         ({"preset": ""}, "no preset ''"),
-        ({"size": 0}, "size cannot be 0"),
+        ({"size": 0}, "size must be a side .* not 0"),
         ({"size": (1, 2, 3)}, "width, height"),
         ({"size": 10**6}, "from 1 to 8192"),
         ({"size": 32}, r"fixed at \(16, 16\)"),

@@ -157,7 +157,7 @@ def test_without_on_stream_end_iteration_raises_after_the_others_are_done(tmp_pa
         ({"sources": [None]}, "A source is a path"),
         ({"sources": [""]}, "is empty"),
         ({"sources": numbered(0)}, "One array is not a source"),
-        ({"mode": "fast"}, "'lossless' or 'live'"),
+        ({"mode": "fast"}, "'lossless', 'live', not 'fast'"),
         ({"max_open": 0}, "max_open must be a whole number above 0"),
         ({"batch": 0}, "batch"),
         ({"model": "model.onnx"}, "Pass headrace.load"),

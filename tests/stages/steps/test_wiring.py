@@ -140,8 +140,12 @@ MISFITS = {
     "no class 'sqare'. Its nearest label is 'square'": lambda: {"then": Crops(colours(), classes=["sqare"])},
     "gives int, but Crops(": lambda: {"then": [typed(Result, int), Crops(colours())]},
     "Crops needs a model": lambda: {"then": Crops("resnet18")},
-    "margin cannot be -1": lambda: {"then": Crops(colours(), margin=-1)},
-    "min_size cannot be nan": lambda: {"then": Crops(colours(), min_size=np.nan)},
+    "margin must be a number of box sizes from 0 to 10, not -1": lambda: {
+        "then": Crops(colours(), margin=-1)
+    },
+    "min_size must be a number of pixels from 0 up, not nan": lambda: {
+        "then": Crops(colours(), min_size=np.nan)
+    },
     "two branches or more": lambda: {"then": Fork([colours(), colours()])},
     "wired in twice": lambda: {"then": Fork(TWICE, TWICE)},
     "make its `process` async too": lambda: {"then": HalfAsync()},

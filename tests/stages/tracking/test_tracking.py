@@ -303,7 +303,7 @@ def test_a_model_without_boxes_cannot_be_tracked():
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, "2", None, True])
 @pytest.mark.parametrize("name", ["lost_seconds", "low_score"])
 def test_bad_settings_are_refused(name, value):
-    with pytest.raises(UsageError, match=f"{name} cannot be"):
+    with pytest.raises(UsageError, match=f"{name} must be"):
         Tracker(**{name: value})
 
 

@@ -6,13 +6,14 @@ import importlib.util
 import re
 from collections.abc import AsyncIterator, Sequence
 
+from headrace.checks import check_number
 from headrace.errors import UsageError
 from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.supervisor import check_stream_counts
 from headrace.scaling.coordinator import Coordinator, coordinating
 from headrace.scaling.ray.session import AUTO, LOCAL, connection
 from headrace.scaling.replica import Replica
-from headrace.stages.sources.source import Source, check_number
+from headrace.stages.sources.source import Source
 from headrace.streaming.plan import Plan
 
 MAX_WORKERS = 1024
@@ -40,9 +41,7 @@ def check_settings(address: object, workers: int | None) -> None:
         raise UsageError("A cluster needs Ray. Install it: pip install 'headrace[ray]'")
     _check_address(address)
     if workers is not None:
-        check_number("workers", workers, whole=True)
-        if workers > MAX_WORKERS:
-            raise UsageError(f"workers must be at most {MAX_WORKERS}, not {workers}.")
+        check_number("workers", workers, whole=True, most=MAX_WORKERS)
 
 
 def check_plan(plan: Plan) -> None:
