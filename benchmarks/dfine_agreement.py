@@ -63,6 +63,8 @@ def seeded(slim):
             values.normal_(std=values[0].numel() ** -0.5)
         elif values.requires_grad:
             values.uniform_(-0.2, 0.2).add_(name.endswith(("weight", "scale")))
+            if name.endswith(("normalization.weight", ".norm.weight")):
+                values.mul_(0.3)  # at full gain, so many untrained layers magnify rounding a thousandfold
     return model
 
 
@@ -83,7 +85,6 @@ def main():
         if isinstance(norm, torch.nn.BatchNorm2d):  # untrained statistics would let the maps fade out
             norm.train().momentum = 1
     model(torch.from_numpy(images))
-    # With seeded weights, Transformers' own rounding in fp32 is as large as the tolerance.
     outputs = copy.deepcopy(model).eval().double()(torch.from_numpy(images).double())
     expected = {name: outputs[name].float().numpy() for name in ("logits", "pred_boxes")}
     with tempfile.TemporaryDirectory() as folder:

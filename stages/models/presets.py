@@ -15,7 +15,8 @@ from headrace.stages.models.heads.head import Head, MisfitError, Reading
 from headrace.stages.models.heads.paddle import paddle_head
 from headrace.stages.models.heads.segment import segment_head
 from headrace.stages.models.heads.ssd import ssd_head
-from headrace.stages.models.heads.yolo import is_rtdetr, yolo_head
+from headrace.stages.models.heads.yolo import yolo_head
+from headrace.stages.models.heads.yolo_rtdetr import is_rtdetr
 from headrace.stages.models.heads.yolox import yolox_head
 from headrace.stages.pictures.feed import Channels, Levels
 from headrace.stages.pictures.transform import Align, Fit, Size
