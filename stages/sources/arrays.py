@@ -125,7 +125,8 @@ class ArrayReader:
             stamp = time.monotonic() - self._clock_zero
         now = self._timeline.place(None if stamp is None else float(stamp), DEFAULT_STEP)
         if self._source.start and now < self._source.start - ROUNDING:
-            return None
+            self._previous = now if self._source.absolute_frames else self._previous
+            return self._post(lambda stream: stream.skip(1)) if self._source.absolute_frames else None
         if self._source.end is not None and now >= self._source.end - ROUNDING:
             self._is_stopped = True
             return None

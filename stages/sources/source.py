@@ -55,6 +55,7 @@ class Source:
     roi: tuple[int, int, int, int] | None = attrs.field(default=None, converter=_rectangle)
     start: float = 0.0  # seconds into a recording
     end: float | None = None  # seconds into a recording; frames from then on are not read
+    absolute_frames: bool = False  # `frame` counts from the recording's first frame, and not from `start`
     mode: Mode | None = None
     weight: float = 1.0  # its share of an overloaded model
     loop: bool = False

@@ -14,6 +14,21 @@ _SECRET_PARAMETER = re.compile(
 _WELL_FORMED = re.compile(r"[^/]*//(?:[^/?#]*@[^/?#@]*[^@]*|(?:\[.*\]|[^/?#@:]*):\d+[/?].*)", re.DOTALL)
 
 
+class Masked(str):
+    """A path or URL with secrets anywhere in it, and the text to show in its place."""
+
+    shown: str
+
+    def __repr__(self) -> str:
+        return repr(self.shown)
+
+
+def masked(text: str, shown: str) -> Masked:
+    both = Masked(text)
+    both.shown = shown
+    return both
+
+
 def is_url(text: str) -> bool:
     return bool(_SCHEME.match(text)) and not text.startswith("file://")
 
@@ -23,6 +38,8 @@ def local_path(text: str) -> Path:
 
 
 def redact(text: str) -> str:
+    if isinstance(text, Masked):
+        text = text.shown
     if "://" not in text:
         # A URL that went through pathlib has lost a slash, and one without its scheme is taken for a path.
         return re.sub(r"^((?:\w+:/)?[^:/]+:).*@", r"\1***@", text)

@@ -28,6 +28,7 @@ from headrace.stages.sources.worker.messages import Allowance, Job, Position
 log = get_logger(__name__)
 
 _CLOSING_SECONDS = 5.0
+_UNUSED_OPTIONS = "FFmpeg has no use for them with this source. For ss, t, to and r, use start, end and fps"
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
 
 
@@ -142,6 +143,7 @@ class DecodedReader:
             is_undamaged=self._has_seen_all and not stream.damaged,
             has_failed_to_open=has_failed_to_open,
             gpu=choice.gpu,
+            absolute_frames=source.absolute_frames,
         )
 
     async def _run_job(self, stream: Intake[Capture]) -> messages.Ended:
@@ -258,6 +260,9 @@ class DecodedReader:
         cursor = self._cursor
         match message:
             case messages.Opened():
+                if message.unused_options and self._opened is None:
+                    names = ", ".join(message.unused_options)
+                    log.warning("options ignored", stream=stream.name, options=names, reason=_UNUSED_OPTIONS)
                 self._opened, cursor.is_recording = message, message.is_recording
                 if message.hwaccel is None:  # otherwise it depends on where the frames go
                     stream.decoder = message.decoder

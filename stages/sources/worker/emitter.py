@@ -69,7 +69,7 @@ class Emitter:
         if sampler.is_past_end:
             raise ReachedEnd
         following, now = sampler.position
-        if following > self.job.resume and now is not None:
+        if sampler.has_started and following > self.job.resume and now is not None:
             self._pace(now)
             if is_wanted:
                 self._send(following - 1, now, read(), file_name)

@@ -56,6 +56,12 @@ class Job(NamedTuple):
     is_undamaged: bool = False  # as far as `resume`
     has_failed_to_open: bool = False  # at the last attempt
     gpu: int | None = None  # CUDA's number for the GPU that decodes, and keeps the frames
+    absolute_frames: bool = False
+
+    @property
+    def counts_from(self) -> float:
+        """Frames from this time on have a number. Those of them that are before `start` are skipped."""
+        return 0.0 if self.absolute_frames else self.start
 
 
 class Opened(NamedTuple):
@@ -65,6 +71,7 @@ class Opened(NamedTuple):
     warning: tuple[str, str] | None = None  # what happens, and why
     hwaccel: str | None = None  # in use
     resumes_quickly: bool = False  # a later job need not decode the frames before its `resume`
+    unused_options: tuple[str, ...] = ()
 
 
 class NeedMemory(NamedTuple):

@@ -33,13 +33,16 @@ def play_pictures(path: Path, emitter: Emitter) -> bool:
 
 def _play_folder(folder: Path, emitter: Emitter) -> None:
     pictures, others = list[Path](), list[Path]()
-    for path in sorted(folder.iterdir(), key=_natural_order):
-        if not path.name.startswith(".") and path.name.lower() not in _LEFT_BY_WINDOWS:
-            (pictures if _is_picture(path) else others).append(path)
+    for path in sorted(folder.iterdir(), key=natural_order):
+        if not is_hidden(path):
+            (pictures if is_picture(path) else others).append(path)
         emitter.show_life()
     if not pictures:
-        raise SourceError("the folder has no pictures. To run the videos in it, name them one by one")
-    warning = ("passing over files", f"Pillow opens no picture in {_listed(others)}") if others else None
+        raise SourceError(
+            "the folder has no pictures. If it has videos, give it among the sources that a pipeline "
+            "opens with, or add them one by one"
+        )
+    warning = ("passing over files", f"Pillow opens no picture in {listed(others)}") if others else None
     emitter.open(Opened(True, len(pictures), "pictures", warning), DEFAULT_STEP, comes_in_bursts=True)
     for place, path in enumerate(pictures):
         emitter.frame(place * DEFAULT_STEP, functools.partial(_read, path), path.name)
@@ -60,7 +63,11 @@ def _read(path: Path) -> Planes | str:
         return f"{path.name}: {error}"
 
 
-def _is_picture(path: Path) -> bool:
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name.lower() in _LEFT_BY_WINDOWS
+
+
+def is_picture(path: Path) -> bool:
     """One that is damaged is a picture too, so that it counts as a failed frame."""
     if stills.has_picture_suffix(path):
         return not path.is_dir()
@@ -73,12 +80,12 @@ def _is_picture(path: Path) -> bool:
     return image is not None
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
+def natural_order(path: Path) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d+)", path.name.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
 
 
-def _listed(paths: list[Path]) -> str:
+def listed(paths: list[Path]) -> str:
     """With one of each suffix first, so that a raw photo is not lost among a thousand label files."""
     examples = {path.suffix.lower(): path for path in reversed(paths)}.values()
     shown = list(dict.fromkeys([*examples, *paths[:_NAMES_SHOWN]]))[: 2 * _NAMES_SHOWN]

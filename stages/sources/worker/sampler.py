@@ -13,14 +13,12 @@ class Sampler:
         self._job = job
         self._timeline = Timeline()
         self._start = job.start - ROUNDING if job.start else -math.inf
+        self._counts_from = self._start if job.counts_from else -math.inf
         self._end = math.inf if job.end is None else job.end - ROUNDING
         self._shift: float | None = None
         self.own_time = 0.0  # of the last frame, by the source's own clock
         self.position = job.origin  # after the last frame that counts
-
-    @property
-    def has_started(self) -> bool:
-        return self._shift is not None
+        self.has_started = False  # a frame has come between `start` and `end`
 
     @property
     def is_past_end(self) -> bool:
@@ -30,10 +28,11 @@ class Sampler:
         """Go on by one frame, and say whether it is wanted."""
         job = self._job
         self.own_time = own_time = self._timeline.place(stamp, step)
-        if not self._start <= own_time < self._end:
+        if not self._counts_from <= own_time < self._end:
             return False
         if self._shift is None:
             self._shift = 0.0 if job.origin.time is None else job.origin.time + job.gap - own_time
         (index, previous), now = self.position, own_time + self._shift
         self.position = Position(index + 1, now)
-        return index >= job.resume and is_sampled(now, previous, job.fps)
+        self.has_started = own_time >= self._start
+        return self.has_started and index >= job.resume and is_sampled(now, previous, job.fps)

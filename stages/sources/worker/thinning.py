@@ -99,8 +99,10 @@ class Thinning:
         ]
 
     def _foresee(self, steps: list[Step]) -> _Group | None:
-        wants_all = self._job.fps is None and self._sampler.position.frame >= self._job.resume
-        if wants_all or self._sampler.is_past_end:
+        job, sampler = self._job, self._sampler
+        only_counts = job.counts_from < job.start and not sampler.has_started
+        wants_all = job.fps is None and sampler.position.frame >= job.resume and not only_counts
+        if wants_all or sampler.is_past_end:
             return None
         if (shown := self._in_order_of_showing(steps)) is None:
             return None
@@ -111,7 +113,7 @@ class Thinning:
             doubtful = [
                 stamp for step, stamp in shown if step.number in leading or not key.packet.is_keyframe
             ]
-            if doubtful and not max(doubtful) - self._time_zero < self._job.start - self._step:
+            if doubtful and not max(doubtful) - self._time_zero < job.counts_from - self._step:
                 return None  # they would count, and we cannot tell whether the decoder makes frames of them
             self._has_had_a_key_frame = key.packet.is_keyframe
         wanted = set()

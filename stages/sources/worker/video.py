@@ -30,6 +30,7 @@ from headrace.stages.sources.worker.emitter import BrokenOff, Emitter, NeedsSoft
 from headrace.stages.sources.worker.files import MATROSKA, MP4, NO_FRAME, PLAYLISTS, open_file, video_track
 from headrace.stages.sources.worker.gpu_memory import GpuPlanes
 from headrace.stages.sources.worker.messages import Opened
+from headrace.stages.sources.worker.options import unused_options
 from headrace.stages.sources.worker.pixels import Planes, planes_of, planes_on_gpu
 from headrace.stages.sources.worker.thinning import Thinning, can_thin
 
@@ -101,7 +102,7 @@ class Video:
             time.monotonic() if self._format in _UNTIMED_FORMATS and not self._is_recording else None
         )
         # Only an indexed file lands on a key frame. Elsewhere we go back further than any sane one lies.
-        seek_to = job.start - (1 if self._format in (MP4, MATROSKA, "avi") else 30)
+        seek_to = job.counts_from - (1 if self._format in (MP4, MATROSKA, "avi") else 30)
         self._starts_midway = seek_to > 0 or not self._is_recording
         if seek_to > 0 and self._is_recording and track.start_time is not None and track.time_base:
             container.seek(int((seek_to + self._time_zero) / float(track.time_base)), stream=track)
@@ -128,7 +129,7 @@ class Video:
         # Unless packets and frames have matched so far, only decoding finds the place to resume at.
         resumes = job.resume > job.origin.frame and job.is_undamaged
         self._can_thin = not job.options and can_thin(self._track)
-        if (job.fps or resumes) and self._can_thin:
+        if (job.fps or resumes or job.counts_from < job.start) and self._can_thin:
             thinning = Thinning(job, self._track, self._time_zero)
             return thinning.fill_in(self._decode_on_idle_cores(thinning.choose(steps)))
         return self._decode_on_idle_cores(steps)
@@ -219,10 +220,13 @@ class Video:
     def _announce(self) -> None:
         job, self._has_announced = self._job, True
         frames = self._track.frames or self._duration / self._step
-        expected = (min(frames, job.end / self._step) if job.end else frames) - job.start / self._step
+        expected = (min(frames, job.end / self._step) if job.end else frames) - job.counts_from / self._step
         hwaccel = None if self._hwaccel is None else job.hwaccel if job.gpu is None else "cuda"
         total = round(expected) if self._is_recording and expected >= 1 else None
-        opened = Opened(self._is_recording, total, self._codec, self._warning, hwaccel, self._can_thin)
+        unused = unused_options(job.options, self._track, is_file=job.kind == "file") if job.options else ()
+        opened = Opened(
+            self._is_recording, total, self._codec, self._warning, hwaccel, self._can_thin, unused
+        )
         comes_in_bursts = self._is_recording or self._format in (MP4, *PLAYLISTS)
         self._emitter.open(opened, self._step, comes_in_bursts=comes_in_bursts)
 
