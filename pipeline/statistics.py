@@ -31,6 +31,7 @@ class StreamStatistics:
     total: int | None  # frames expected, where the source says
     decoder: str | None
     error: str | None  # why it failed, or else its latest trouble
+    since: float = attrs.field(default=0.0, eq=False)  # Unix time at which it entered its state
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,7 @@
 """One stream: its state, and the account of every frame that it has had."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 
@@ -33,6 +34,7 @@ class Stream:
     def __init__(self, name: str, source: str, policy: Policy, on_state: Callable[["Stream"], None]) -> None:
         self.name, self.source, self.policy, self._on_state = name, source, policy, on_state
         self.state: StreamState = "queued"
+        self._since = time.time()
         self.last_wanted = math.inf  # later frames are dropped wherever they are
         self.is_removed, self.is_capped = False, policy.max_in_flight < math.inf
         self.received = self.delivered = self.skipped = self.failed = 0
@@ -64,7 +66,7 @@ class Stream:
 
     def enter(self, state: StreamState) -> None:
         if self.state != state and self.state not in ENDED:
-            self.state = state
+            self._since, self.state = time.time(), state
             self._on_state(self)
 
     @property
@@ -96,4 +98,5 @@ class Stream:
             total=self.total,
             decoder=self.decoder,
             error=self.error,
+            since=self._since,
         )

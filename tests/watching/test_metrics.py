@@ -1,8 +1,9 @@
 import socket
+import time
 
 import httpx
 import pytest
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import headrace
@@ -39,6 +40,44 @@ def test_a_program_can_use_its_own_registry():
         registry.register(headrace.Metrics(pipeline))
         list(pipeline)
     assert registry.get_sample_value("headrace_frames_delivered_total", {"stream": "a"}) == 3
+
+
+def test_several_pipelines_share_a_registry_and_each_name_is_listed_once():
+    registry, elsewhere = CollectorRegistry(auto_describe=True), CollectorRegistry(auto_describe=True)
+
+    def delivered(**labels):
+        return registry.get_sample_value("headrace_frames_delivered_total", {"stream": "a", **labels})
+
+    with pipeline_of({"a": blob_frames(1)}) as one, pipeline_of({"a": blob_frames(2)}) as two:
+        assert len([*one, *two]) == 3
+        registry.register(first := headrace.Metrics(one))
+        registry.register(headrace.Metrics(two))
+        registry.register(headrace.Metrics(one, name="yard"))
+        elsewhere.register(headrace.Metrics(two))
+        with pytest.raises(headrace.UsageError, match="named 'yard' already"):
+            registry.register(headrace.Metrics(two, name="yard"))
+    assert [delivered(), delivered(pipeline="2"), delivered(pipeline="yard")] == [1, 2, 1]
+    assert elsewhere.get_sample_value("headrace_frames_delivered_total", {"stream": "a"}) == 2
+    lines = [line.rpartition(" ")[0] for line in generate_latest(registry).decode().splitlines()]
+    assert len(lines) == len(set(lines))
+    registry.unregister(first)
+    assert [delivered(), delivered(pipeline="2")] == [None, 2]
+
+
+def test_removed_streams_leave_after_a_minute_and_never_pile_up(monkeypatch):
+    def streams():
+        (up,) = (each for each in headrace.Metrics(pipeline).collect() if each.name == "headrace_stream_up")
+        return {sample.labels["stream"] for sample in up.samples}
+
+    with pipeline_of({"kept": blob_frames(1)}) as pipeline:
+        list(pipeline)
+        for number in range(120):
+            pipeline.add_stream(str(number), blob_frames(50))
+            pipeline.remove_stream(str(number))
+    assert streams() == {"kept", *map(str, range(20, 120))}
+    later = time.time() + 61
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert streams() == {"kept"}
 
 
 @pytest.mark.parametrize("server", [headrace.Metrics, headrace.Preview])

@@ -1,7 +1,8 @@
 """Turn what a user passes as sources into named streams."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 import attrs
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from headrace.errors import UsageError
 from headrace.pipeline.supervisor import check_stream_counts, unique_name
 from headrace.stages.sources import urls
+from headrace.stages.sources.folders import folder_names, recordings_in
 from headrace.stages.sources.source import Mode, Origin, Source
 
 Sources = Origin | Source | Collection[Origin | Source] | Mapping[str, Origin | Source]
@@ -42,14 +44,31 @@ def named_sources(sources: Sources, default_mode: Mode | None) -> dict[str, Sour
     if isinstance(sources, Mapping):
         for name in sources:
             check_name(name)
-        named = {name: as_source(source, default_mode) for name, source in sources.items()}
-    else:
-        named, uses = {}, Counter[str]()
-        for each in sources:
-            source = as_source(each, default_mode)
-            uses[stem := source.stem] += 1
-            named[unique_name(stem, named, max(uses[stem], 2))] = source
+    given = [
+        as_source(each, default_mode)
+        for each in (sources.values() if isinstance(sources, Mapping) else sources)
+    ]
+    folders = {source: videos for source in given if (videos := recordings_in(source))}
+    names = list(sources) if isinstance(sources, Mapping) else _default_names(given, folders)
+    named: dict[str, Source] = {}
+    for name, source in zip(names, given, strict=True):
+        streams = {f"{name}/{path}": video for path, video in folders.get(source, {}).items()}
+        for wanted, each in (streams or {name: source}).items():
+            named[unique_name(wanted, named)] = each
     return named
+
+
+def _default_names(sources: Sequence[Source], folders: Collection[Source]) -> list[str]:
+    of_folders = folder_names(Path(each.location) for each in folders)
+    names, taken, uses = list[str](), set[str](), Counter[str]()
+    for source in sources:
+        if source in folders:
+            names.append(of_folders[Path(source.location)])
+        else:
+            uses[stem := source.stem] += 1
+            names.append(unique_name(stem, taken, max(uses[stem], 2)))
+            taken.add(names[-1])
+    return names
 
 
 def _is_one_source(sources: Collection[object]) -> bool:

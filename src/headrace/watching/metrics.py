@@ -1,6 +1,8 @@
 """A pipeline's statistics as Prometheus metrics, worked out only when they are scraped."""
 
 import collections
+import itertools
+import time
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Self
@@ -9,11 +11,16 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from headrace.checks import refusal
+from headrace.errors import UsageError
 from headrace.pipeline import StageStatistics, StreamStatistics
 from headrace.pipeline.statistics import DropReason, StreamState
+from headrace.watching.registries import merged, registered
 from headrace.watching.server import LOOPBACK, AnyPipeline, Reply, Server, checked, statistics_of
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+# A removed stream stays for long enough that a scrape sees its last counts.
+_REMOVED_SECONDS, _MOST_REMOVED = 60.0, 100
 
 # By the field of the statistics: the metric's kind, name and help.
 _OF_STREAMS = {
@@ -39,12 +46,17 @@ class Metrics(Collector):
     """`with Metrics(pipeline) as metrics` serves `metrics.url`.
 
     A program with a Prometheus endpoint of its own registers the object there, and does not enter it.
+    `name` becomes the label `pipeline`. Without one, a registry's later Metrics get 2, 3 and so on.
     """
 
     url: str
 
-    def __init__(self, pipeline: AnyPipeline, *, port: int = 9464, host: str = LOOPBACK) -> None:
-        self._pipeline, self._address = checked(pipeline), (host, port)
+    def __init__(
+        self, pipeline: AnyPipeline, *, port: int = 9464, host: str = LOOPBACK, name: str | None = None
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise refusal("name", name, "a string")
+        self._pipeline, self._address, self._name = checked(pipeline), (host, port), name
 
     def __enter__(self) -> Self:
         registry = CollectorRegistry()
@@ -58,12 +70,36 @@ class Metrics(Collector):
     def __exit__(self, *exception: object) -> None:
         self._server.close()
 
-    def collect(self) -> Iterator[Metric]:
+    def describe(self) -> list[Metric]:
+        """A registry calls this once, as it takes the object in."""
+        taken = {each._name for each in registered(Metrics) if each is not self}
+        if self._name is None and None in taken:
+            self._name = next(name for name in map(str, itertools.count(2)) if name not in taken)
+        elif self._name in taken:
+            raise UsageError(f"The registry has Metrics named {self._name!r} already. Give another name.")
+        return [] if taken else list(self._families())
+
+    def collect(self) -> list[Metric]:
+        together = registered(Metrics)
+        if self not in together:
+            return list(self._labelled())
+        return (
+            merged(family for each in together for family in each._labelled()) if self is together[0] else []
+        )
+
+    def _labelled(self) -> Iterator[Metric]:
+        for family in self._families():
+            for sample in family.samples if self._name else ():
+                sample.labels["pipeline"] = _as_unicode(self._name or "")
+            yield family
+
+    def _families(self) -> Iterator[Metric]:
         statistics = statistics_of(self._pipeline)
         if statistics is None:
             return
         streams = {_as_unicode(name): stream for name, stream in statistics.streams.items()}
-        begun = {name: stream for name, stream in streams.items() if stream.state != "queued"}
+        begun = {name: each for name, each in streams.items() if each.state not in ("queued", "removed")}
+        begun |= _just_removed(streams)
         yield from _fields("stream", begun, _OF_STREAMS)
         yield from _stream_details(begun)
         yield from _fields("stage", statistics.stages, _OF_STAGES)
@@ -77,6 +113,14 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "headrace_results_unread", "Results that the program has yet to take.", statistics.unread_results
         )
+
+
+def _just_removed(streams: Mapping[str, StreamStatistics]) -> dict[str, StreamStatistics]:
+    earliest = time.time() - _REMOVED_SECONDS
+    names = [name for name, each in streams.items() if each.state == "removed" and each.since > earliest]
+    return {
+        name: streams[name] for name in sorted(names, key=lambda name: streams[name].since)[-_MOST_REMOVED:]
+    }
 
 
 def _as_unicode(name: str) -> str:
