@@ -151,5 +151,10 @@ def ceil_div(size: int, unit: int) -> int:
     return -(-size // unit)
 
 
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal parts of at most `most`."""
+    return ceil_div(count, ceil_div(count, most))
+
+
 def round_up(size: int, unit: int) -> int:
     return ceil_div(size, unit) * unit
