@@ -34,8 +34,9 @@ INLINE float{{ n }} quick_exp{{ width }}(const float{{ n }} x) {
     power = power < -127.0f ? (float{{ n }})(-127.0f) : power;
     const float{{ n }} biased = power + (0x1.8p23f + 127.0f);  // the low bits now hold the exponent
     const float{{ n }} f = power - (biased - (0x1.8p23f + 127.0f));
-    const float{{ n }} series = 1.0f + f * (0.69314718f + f * (0.24022651f + f * (0.05550411f
-        + f * (0.00961813f + f * (0.00133336f + f * 0.00015404f)))));
+    const float{{ n }} square = f * f;  // terms are paired, as the core would wait for a longer chain
+    const float{{ n }} series = (1.0f + f * 0.693146978f)
+        + square * ((0.240222421f + f * 0.055507337f) + square * (0.009671513f + f * 0.001326473f));
     return series * as_float{{ n }}(as_uint{{ n }}(biased) << 23);
 }
 
@@ -55,6 +56,8 @@ INLINE float{{ n }} gelu{{ width }}(const float{{ n }} x) {
     return (0.5f * x + 0.5f * size) - t * {{ "quick_exp%d(power * M_LN2_F)" % width if target.is_cpu else "native_exp2(power)" }};
 }
 {% endfor %}
+
+{% include "product/dots.cl" %}
 
 {% if target.has_ptx %}
 // The driver's vector loads and stores of halves move two bytes at a time.

@@ -35,7 +35,7 @@ def convolve(lowering: Lowering, x: View, weights: View, result: Epilogue, op: C
     layer = f"depthwise {target.family} {x.dtype} {x.shape} {window.size} {window.strides} {window.dilations}"
     pixels = lowering.choose(layer, counts[: target.variants])
     lowering.launch(
-        "product/depthwise.cl",
+        "product/depthwise_cpu.cl" if target.is_cpu else "product/depthwise.cl",
         inputs={"x": x, "weights": weights},
         result=result,
         work_groups=lambda frames: ceil_div(frames * items(pixels), group_size),

@@ -48,8 +48,27 @@ def matrix_products():
     return cases.graph()
 
 
+def byte_products():
+    """Weights count from any zero point, and each operand reaches both ends of its range."""
+    cases = Cases()
+    for dtype, zero_point, low, high, depth in [
+        (np.uint8, 0, -255, 0, 37),
+        (np.int8, 127, -3, 252, 64),
+        (np.uint8, 128, -200, 200, 8),
+    ]:
+        weights = cases.rng.choice([low, high, low + 1, 0], (depth, 21))
+        y = cases.apply(MatMul(zero_point), cases.variable(13, depth, dtype=dtype), cases.constant(weights, np.int16))
+        cases.keep(f"weights from {low} to {high}", y)
+    return cases.graph()
+
+
+def test_weights_that_fit_bytes_are_stored_as_bytes():
+    products = [each for each in launches_of(byte_products(), family="cpu") if "product" in each.template]
+    assert [launch.views[1].dtype == np.int8 for launch in products] == [True, True, False]
+
+
 @every_family
-@pytest.mark.parametrize("make", [awkward_convolutions, matrix_products])
+@pytest.mark.parametrize("make", [awkward_convolutions, matrix_products, byte_products])
 def test_products_match_the_reference(make, family):
     assert_matches_reference(make(), family=family, precision="fp16" if "mma" in family else "fp32")
 
