@@ -19,7 +19,7 @@ from tests.gpu.ops.packing import Cases
 SABOTAGES = {  # text to add to a family's prelude
     "cannot build": "#error sabotage",
     "cannot launch": "#define reqd_work_group_size(x, y, z) reqd_work_group_size(x, 2, z)",
-    "wrong answers: product": "#define get_group_id(axis) 0",
+    "wrong answers: product": "#undef MINIMUM\n#define MINIMUM(a, b) 0",
 }
 
 
