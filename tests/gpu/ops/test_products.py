@@ -57,7 +57,9 @@ def byte_products():
         (np.uint8, 128, -200, 200, 8),
     ]:
         weights = cases.rng.choice([low, high, low + 1, 0], (depth, 21))
-        y = cases.apply(MatMul(zero_point), cases.variable(13, depth, dtype=dtype), cases.constant(weights, np.int16))
+        y = cases.apply(
+            MatMul(zero_point), cases.variable(13, depth, dtype=dtype), cases.constant(weights, np.int16)
+        )
         cases.keep(f"weights from {low} to {high}", y)
     return cases.graph()
 
