@@ -1,7 +1,9 @@
 {# Greedy suppression. One work-group serves one class of one image.
 
    It sorts the passing boxes, and goes down them with one box for each work-item. A box is tested against
-   the kept ones that a grid finds near it, and then against the better ones of its own turn. #}
+   the kept ones that a grid finds near it, and then against the better ones of its own turn.
+
+   Every loop ends on reading zeros: Mesa's llvmpipe runs them for its spare lanes too, which read nothing else. #}
 {% set place = coordinates("get_group_id(0)", scores.shape[:3]) %}
 const int frame = {{ place[0] }}, image = {{ place[1] }}, kind = {{ place[2] }};
 const int me = get_local_id(0);
@@ -27,15 +29,15 @@ if ({{ other_label }} == own_label) {
 }
 {% endmacro %}
 
-local int cells[{{ side * side }}];  // each cell's latest kept box, by its low corner; `links` has the earlier ones
+local int cells[{{ side * side }}];  // each cell's latest kept box, by its low corner and from 1; `links` has the earlier ones
 {{ "local " if is_team }}int passing, bounds[4];
 {% if is_team %}
 enum { DROPPED, KEPT, OPEN };
 local float4 turn_boxes[{{ group_size }}];
 local float turn_labels[{{ group_size }}];
-local int states[{{ group_size }}], settled;
+local int states[{{ group_size }}], unsettled;
 {% endif %}
-for (int at = me; at < {{ side * side }}; at += {{ group_size }}) cells[at] = -1;
+for (int at = me; at < {{ side * side }}; at += {{ group_size }}) cells[at] = 0;
 if (me == 0) passing = 0, bounds[0] = bounds[1] = INT_MAX, bounds[2] = bounds[3] = -INT_MAX;
 {{ meet() }}
 
@@ -105,10 +107,10 @@ for (int first = 0; first < total && count < {{ op.capacity }}; first += {{ grou
     } else {
         for (int y = low.y; y <= high.y; y++) {
             for (int x = low.x; x <= high.x; x++) {
-                for (int rival = cells[y * {{ side }} + x]; rival >= 0 && !beaten;) {
-                    const int other_index = {{ indices.load(row + ["rival"]) }};
+                for (int rival = cells[y * {{ side }} + x]; rival && !beaten;) {
+                    const int other_index = {{ indices.load(row + ["rival - 1"]) }};
                     {{ compare(box("other_index"), label("other_index")) }}
-                    rival = {{ links.load(row + ["rival"]) }};
+                    rival = {{ links.load(row + ["rival - 1"]) }};
                 }
             }
         }
@@ -120,9 +122,9 @@ for (int first = 0; first < total && count < {{ op.capacity }}; first += {{ grou
     const int members = min(total - first, {{ group_size }});
     int state = beaten ? DROPPED : OPEN;
     turn_boxes[me] = own, turn_labels[me] = own_label, states[me] = state;
-    for (int rival = 0, is_over = 0; !is_over;) {
+    for (int rival = 0, goes_on = 1; goes_on;) {
         {{ meet() }}
-        if (me == 0) settled = 1;
+        if (me == 0) unsettled = 0;
         for (; state == OPEN && rival < me; rival++) {
             beaten = false;
             if (states[rival] != DROPPED) {
@@ -133,9 +135,9 @@ for (int first = 0; first < total && count < {{ op.capacity }}; first += {{ grou
         if (state == OPEN) state = rival == me ? KEPT : states[rival] == KEPT ? DROPPED : OPEN;
         {{ meet() }}
         states[me] = state;
-        if (state == OPEN) atomic_and(&settled, 0);
+        if (state == OPEN) atomic_or(&unsettled, 1);
         {{ meet() }}
-        is_over = settled;
+        goes_on = unsettled;
     }
     beaten = state != KEPT, joining = 0;
     for (int rival = 0; rival < members; rival++) {
@@ -149,8 +151,8 @@ for (int first = 0; first < total && count < {{ op.capacity }}; first += {{ grou
         local int *latest = &cells[home.y * {{ side }} + home.x];
         {{ indices.store("index", row + ["slot"]) }}
         {{ kept.store(scores.load(row + ["index"]), row + ["slot"]) }}
-        {{ links.store("atomic_xchg(latest, slot)" if is_team else "*latest", row + ["slot"]) }}
-        {{ "*latest = slot;" if not is_team }}
+        {{ links.store("atomic_xchg(latest, slot + 1)" if is_team else "*latest", row + ["slot"]) }}
+        {{ "*latest = slot + 1;" if not is_team }}
     }
     count = min(count + joining, {{ op.capacity }});
     if (joining && limit > 0.5f) limit *= {{ literal(op.eta, float32) }};

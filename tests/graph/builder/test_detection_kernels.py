@@ -51,6 +51,7 @@ def suppressions(rng):
     return [
         (NonMaxSuppression(700, 0.15), crowd, F(rng.random((1, 1, 700)))),
         (NonMaxSuppression(40, 0.5), chain, F(-np.arange(40)).reshape(1, 1, 40)),
+        (NonMaxSuppression(4, 0.5), chain[:, :, :4], ties(1, 1, 4)),  # fewer boxes than a vector has lanes
         (NonMaxSuppression(1, 0.5), boxes_of(rng, 1, 1, 1), ties(1, 1, 1)),
         (NonMaxSuppression(3, 0, 9), boxes_of(rng, 2, 1, 3), ties(2, 2, 3)),
         (NonMaxSuppression(45, 0.5, BELOW_ZERO), on_a_grid, ties(1, 3, 45)),
