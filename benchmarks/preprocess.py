@@ -23,7 +23,7 @@ SECONDS = 1.0
 
 def headrace_costs(device, feed, frame, batch):
     """Seconds for each frame: in all, and inside the call that enqueues."""
-    planes, target = planes_of(frame), feed.target
+    planes, target = planes_of(frame, "", 1.0), feed.target
     sampling = plan_row(feed, planes.layout, None)[1]
     rows = [(np.empty(planes.size, np.uint8), sampling) for _ in range(batch)]
     for data, _ in rows:

@@ -16,7 +16,7 @@ typedef int{{ n }} ints;
 
 typedef struct {
     int begin, end;
-    float origin, step, low, high;
+    float origin, step, shear, low, high;
     int strides[3], shifts[3], counts[3];
 } Axis;
 
@@ -98,6 +98,29 @@ void store_pixels(__global {{ type }}* row, const floats* values, int x, int y, 
     }
 }
 
+{% if is_warped %}
+// Adds one stored pixel's share. All around the picture lies padding.
+inline __attribute__((always_inline))
+void add_pixel(__global const uchar* pixels, __global const Sampling* s, int column, int line, float weight,
+               float* values) {
+    const bool is_inside = column >= s->x.low && column <= s->x.high && line >= s->y.low && line <= s->y.high;
+    float samples[3] = {0.0f, 0.0f, 0.0f};
+    if (is_inside) {
+{% for c in range(3) %}
+        __global const uchar* p{{ c }} = pixels + s->offsets[{{ c }}]
+            + (column >> s->x.shifts[{{ c }}]) * s->x.strides[{{ c }}] + (line >> s->y.shifts[{{ c }}]) * s->y.strides[{{ c }}];
+        samples[{{ c }}] = s->sample_bytes == 2 ? WORD(p{{ c }}) : BYTE(p{{ c }});
+{% endfor %}
+    }
+{% for c in range(channels) %}
+    values[{{ c }}] += weight * (is_inside ? level(s->colour[{{ c }}], samples) : s->pad[{{ c }}]);
+{% endfor %}
+}
+
+// Counted from 2 pixels before the picture, so that it is positive and a cast rounds it down.
+#define WARPED(axis, i, j) LEAST(MOST(axis.origin + i * axis.step + j * axis.shear + 2.0f, 0.0f), axis.high + 3.0f)
+{% endif %}
+
 __kernel void preprocess(__global const uchar* restrict pixels, __global const Row* restrict rows,
                          __global {{ type }}* restrict input, int first_row, int width, int height) {
     const int x = get_global_id(0) * {{ lanes }}, top = get_global_id(1) * {{ lines }};
@@ -107,6 +130,16 @@ __kernel void preprocess(__global const uchar* restrict pixels, __global const R
     pixels += row->start;
     input += (size_t)row->index * width * height * {{ channels }};
 
+{% if is_warped %}
+    for (int y = top; y < LEAST(top + {{ lines }}, height); y++) {
+        const float along = WARPED(s->x, x, y), place = WARPED(s->y, y, x);
+        const float across = along - (int)along, down = place - (int)place;
+        float values[{{ channels }}] = { {{ (["0.0f"] * channels) | join(", ") }} };
+{% for below in (0, 1) %}{% for right in (0, 1) %}
+        add_pixel(pixels, s, (int)along - {{ 2 - right }}, (int)place - {{ 2 - below }},
+                  {{ "across" if right else "(1.0f - across)" }} * {{ "down" if below else "(1.0f - down)" }}, values);
+{% endfor %}{% endfor %}
+{% else %}
     const ints columns = x + (ints)({{ range(lanes) | join(", ") }});
     const ints shown = columns >= s->x.begin && columns < s->x.end;
     const floats position = POSITION(float{{ n }}, s->x, columns);
@@ -158,6 +191,7 @@ __kernel void preprocess(__global const uchar* restrict pixels, __global const R
             values[{{ c }}] = shown ? sums[{{ c }}] : values[{{ c }}];
 {% endfor %}
         }
+{% endif %}
 {% for c in range(channels) %}
         values[{{ c }}] = values[{{ c }}] * s->gain[{{ c }}] + s->bias[{{ c }}];
 {% endfor %}

@@ -43,12 +43,13 @@ class Preprocessor:
         profile: bool = False,
     ) -> None:
         staged = staging.needs_staging(device) if staged is None else staged
-        lanes, lines = (1, 4) if staged else (16, 16)
+        lanes, lines = (1, 4) if staged else (1 if target.is_warped else 16, 16)
         source = render(
             "preprocess.cl",
             type=_C_TYPES[target.dtype.name],
             channels=target.channels,
             channels_last=target.channels_last,
+            is_warped=target.is_warped,
             lanes=lanes,
             lines=lines,
         )

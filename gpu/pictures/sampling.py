@@ -19,6 +19,7 @@ class InputFormat:
     channels: int  # 1 or 3
     channels_last: bool
     dtype: np.dtype[Any]  # integers are rounded and saturate
+    is_warped: bool = False  # its rows may lie at any angle in their pictures, which takes a slower kernel
 
 
 @attrs.frozen
@@ -27,6 +28,7 @@ class Axis:
 
     Input pixel i, from `begin` up to `end`, shows stored position origin + i * step, held between
     `low` and `high`. Subsampled components repeat their samples, as FFmpeg's default conversion does.
+    A warped row adds j * shear, for pixel j of the other axis, and shows padding beyond `low` and `high`.
     """
 
     begin: int
@@ -38,11 +40,12 @@ class Axis:
     strides: Triple  # bytes from sample to sample, for each component
     shifts: Triple  # log2 of the subsampling
     counts: Triple  # samples
+    shear: float = 0.0
 
     def pack(self) -> bytes:
-        floats = self.origin, self.step, self.low, self.high
+        floats = self.origin, self.step, self.shear, self.low, self.high
         return struct.pack(
-            "=2i4f9i", self.begin, self.end, *floats, *self.strides, *self.shifts, *self.counts
+            "=2i5f9i", self.begin, self.end, *floats, *self.strides, *self.shifts, *self.counts
         )
 
 

@@ -14,7 +14,7 @@ from headrace.stages.models.heads.head import Head, without_spare_rows
 from headrace.stages.pictures.feed import Feed
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.pictures.preprocess import plan_row, sample
-from headrace.stages.pictures.transform import Rectangle, Transform
+from headrace.stages.pictures.transform import Transform, View
 from headrace.stages.results.findings import Findings
 
 if TYPE_CHECKING:
@@ -37,12 +37,12 @@ class Inference:
             self.preprocess(work, [(Picture.from_rgb(np.zeros((2, 2, 3), np.uint8)), None)])
             work.wait()
 
-    def transform(self, picture: Picture, rectangle: Rectangle | None = None) -> Transform:
+    def transform(self, picture: Picture, rectangle: View = None) -> Transform:
         """The transform of one row. It raises for a rectangle that would fail its whole batch."""
         return plan_row(self._feed, picture.layout, rectangle)[0]
 
     def preprocess(
-        self, work: Work, rows: Sequence[tuple[Picture, Rectangle | None]], uploaded: "Uploaded | None" = None
+        self, work: Work, rows: Sequence[tuple[Picture, View]], uploaded: "Uploaded | None" = None
     ) -> Sequence[Transform]:
         """Make the model's input for `work`, from a rectangle of each picture or from all of it.
 

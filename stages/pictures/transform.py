@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from headrace.errors import UsageError
+from headrace.stages.pictures.warp import Warp, box_around
 
 Fit = Literal["stretch", "letterbox", "crop"]
 Align = Literal["center", "top-left"]
 Size = tuple[int, int]  # width, height
 Rectangle = tuple[float, float, float, float]  # x1, y1, x2, y2
 PixelRectangle = tuple[int, int, int, int]
+View = Rectangle | Warp | None  # what a model sees of a picture; None for all of it
 
 
 @attrs.frozen(cache_hash=True)
@@ -22,12 +24,14 @@ class Transform:
     """`region` of the upright frame is resized to `content`, in an input of `input_size`.
 
     Both lie on whole pixels, so nothing is rounded on the way back. Content may overhang the input.
+    With a `warp`, the aligned crop stands for the frame in all but `to_frame`.
     """
 
     region: PixelRectangle
     content: PixelRectangle
     input_size: Size
     frame_size: Size
+    warp: Warp | None = None
 
     @functools.cached_property
     def scale(self) -> tuple[float, float]:
@@ -55,6 +59,10 @@ class Transform:
                 f"to_frame needs x and y in turn along the last axis, and got shape {list(values.shape)}. "
                 "Pass points as (..., 2) or boxes as (..., 4)."
             )
+        if self.warp is not None and values.shape[-1] == 4:
+            return box_around(self.warp.corners(values))
+        if self.warp is not None:
+            return self.warp.to_frame(values.reshape(-1, 2)).reshape(values.shape)
         mapped: NDArray[np.float64] = values.reshape(-1, 2) * self.scale + self.offset
         return mapped.reshape(values.shape)
 

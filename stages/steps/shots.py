@@ -11,7 +11,7 @@ from headrace.pipeline.chain import Part
 from headrace.pipeline.item import Item
 from headrace.stages.execution.work import Work
 from headrace.stages.models.inference import Inference
-from headrace.stages.pictures.transform import Rectangle, Transform
+from headrace.stages.pictures.transform import Transform, View
 from headrace.stages.results.findings import Findings
 from headrace.stages.sources.capture import Capture
 
@@ -19,7 +19,7 @@ from headrace.stages.sources.capture import Capture
 @attrs.define(eq=False)
 class Shot:
     item: Item[Capture]
-    rectangle: Rectangle | None  # of the item's picture; None for all of it
+    rectangle: View  # of the item's picture
 
 
 @attrs.define(eq=False)

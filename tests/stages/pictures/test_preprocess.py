@@ -55,7 +55,7 @@ def preprocess(way, feed, rows):
 
 
 def picture_of(frame):
-    planes = planes_of(frame)
+    planes = planes_of(frame, "", 1.0)
     data = np.zeros(planes.size, np.uint8)
     planes.copy_into(data.data)
     return Picture(data, planes.layout)
