@@ -2,10 +2,13 @@
 
 import functools
 import logging
+import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
+
+from headrace.cli.job import Format
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -53,6 +56,10 @@ def _group(parameter: str, options: Mapping[str, Mapping[str, Any]]) -> Decorato
 
 def _option(metavar: str, type: Any, help: str) -> dict[str, Any]:
     return {"metavar": metavar, "type": type, "help": help}
+
+
+def _flag(help: str) -> dict[str, Any]:
+    return {"is_flag": True, "default": None, "help": help}
 
 
 # Arguments for `headrace.load`.
@@ -119,8 +126,24 @@ source_options = _group(
     "source_settings",
     {
         "fps": _option("N", float, "Sample at most N frames for each second of video."),
-        "loop": {"is_flag": True, "default": None, "help": "Play files again and again."},
+        "start": _option("SECONDS", float, "Begin so far into each recording."),
+        "end": _option("SECONDS", float, "Stop so far into each recording."),
+        "absolute_frames": _flag("Number frames from the file's first, and not from --start."),
+        "loop": _flag("Play files again and again."),
         "hwaccel": _option("TYPE", str, "Decode on this hardware, such as cuda; auto adds it to the cores."),
+    },
+)
+
+# What `run` writes.
+output_options = _group(
+    "output_settings",
+    {
+        "format": {
+            "type": click.Choice(typing.get_args(Format)),
+            "help": "A line for each frame, MOTChallenge files, or COCO.  [default: jsonl]",
+        },
+        "resume": _flag("Keep what -o holds, and read only the recordings that are not complete in it."),
+        "video": _option("DIR", str, "Write an annotated video of each stream here."),
     },
 )
 
@@ -128,7 +151,7 @@ source_options = _group(
 watching_options = _group(
     "watching_settings",
     {
-        "preview": {"is_flag": True, "default": None, "help": "Serve a page with the annotated streams."},
+        "preview": _flag("Serve a page with the annotated streams."),
         "preview_port": _option("PORT", int, "Serve the page on this port.  [default: 8080]"),
         "metrics_port": _option("PORT", int, "Serve Prometheus metrics on this port."),
         "host": _option("ADDRESS", str, "Where both listen, without a password.  [default: 127.0.0.1]"),
@@ -157,6 +180,6 @@ def announce_device(execution_settings: Mapping[str, Any]) -> None:
         from headrace.gpu.driver.devices import select_devices
 
         wanted = execution_settings.get("device", "auto")
-        select_devices(wanted if wanted == "all" or isinstance(wanted, tuple) else [wanted])
+        select_devices(wanted if wanted == "all" or isinstance(wanted, tuple | list) else [wanted])
     else:
         logging.getLogger(__name__).info("device name=host backends=%s", ",".join(backends))

@@ -14,23 +14,26 @@ _RESULT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt")
 
 
 class LineOutput:
-    """A file, or standard output. A file's earlier content stays until `start` or the first line."""
+    """A file, or standard output. A file's earlier content stays until `start` or the first line.
 
-    def __init__(self, path: Path | None, inputs: Iterable[Path]) -> None:
-        self._path = path
+    One that `appends` keeps it.
+    """
+
+    def __init__(self, path: Path | None, inputs: Iterable[Path], *, appends: bool = False) -> None:
+        self._path, self._appends = path, appends
         self._name = "standard output" if path is None else str(path)
         self._started = path is None
         self._created = path is not None and not os.path.lexists(path)
         try:
-            self._descriptor = (
-                sys.stdout.fileno() if path is None else os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-            )
+            flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if appends else 0)
+            self._descriptor = sys.stdout.fileno() if path is None else os.open(path, flags, 0o666)
         except OSError as error:
             raise UsageError(
                 f"Cannot write {self._name}: {error.strerror}. Give -o a file in a folder you can write to."
             ) from None
         self._status = os.fstat(self._descriptor)
         self._is_file = stat.S_ISREG(self._status.st_mode)
+        self._shares_terminal = os.isatty(self._descriptor) and sys.stdout.isatty()
         if clash := next((each for each in inputs if self.is_written_to(each)), None):
             self.close()
             raise UsageError(
@@ -43,16 +46,24 @@ class LineOutput:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @property
-    def is_terminal(self) -> bool:
-        return os.isatty(self._descriptor)
+    def lock(self) -> bool:
+        """False if another process has locked it. A file system without locks lets everyone through."""
+        import fcntl  # Windows has none
+
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
 
     def start(self) -> None:
-        if not self._started and self._is_file:
+        if not self._started and self._is_file and not self._appends:
             os.ftruncate(self._descriptor, 0)
         self._started = True
 
     def write(self, line: str) -> None:
+        if self._shares_terminal:  # through the progress bar, which redraws itself below the line
+            return print(line)
         self.start()
         data, written = f"{line}\n".encode(), 0
         try:
@@ -68,6 +79,7 @@ class LineOutput:
                 f"Cannot write {self._name}: {error.strerror}. The lines so far are whole. "
                 "Make room, or write somewhere else with -o."
             ) from None
+        return None
 
     def close(self) -> None:
         if self._path is not None:

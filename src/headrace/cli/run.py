@@ -1,34 +1,30 @@
 """`headrace run`: videos in, one JSON line a frame out."""
 
-import contextlib
-import functools
-import json
 import re
-import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import click
 
 import headrace
 from headrace.cli import options, status
-from headrace.cli.output import LineOutput
-from headrace.cli.progress import progress_bar
+from headrace.cli.job import Job, Output, Settings, folders_among
 from headrace.errors import UsageError
 
 if TYPE_CHECKING:
-    from headrace import BlockingPipeline, Crops, StreamStatistics, VideoWriter
+    from headrace import Crops
 
-Settings = Mapping[str, Any]
+_NAMING_FILES = ("model", "labels", "then", "then_labels")
 
 
 @click.command("run")
-@click.argument("model")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("model", required=False)
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@click.option("--config", metavar="FILE", help="Take the model, the sources and more from this TOML file.")
 @click.option("-o", "--output", metavar="FILE", help="Write the lines here.  [default: standard output]")
-@click.option("--video", metavar="DIR", help="Write an annotated video of each stream here.")
+@options.output_options
 @click.option("--track", is_flag=True, help="Give each object an id that lasts from frame to frame.")
 @click.option(
     "--mode",
@@ -45,83 +41,115 @@ Settings = Mapping[str, Any]
 @click.option("--trace", metavar="FILE", help="Write a timeline for ui.perfetto.dev.")
 @click.pass_context
 def command(
-    context: click.Context,
-    /,
-    model: str,
-    sources: Sequence[str],
-    output: str | None,
-    video: str | None,
-    source_settings: Settings,
-    model_settings: Settings,
-    cascade_settings: Settings,
-    execution_settings: Settings,
-    cluster_settings: Settings,
-    watching_settings: Settings,
-    **stream_settings: Any,
+    context: click.Context, /, model: str | None, sources: Sequence[str], config: str | None, **given: Any
 ) -> None:
     """Run MODEL over each SOURCE, and write one JSON line for each frame.
 
     MODEL is an .onnx or .tflite file, a zoo name or hf://owner/repo/file. A SOURCE is a video, a picture,
-    a folder of pictures, a URL or a camera's number.
+    a folder of videos or of pictures, a URL or a camera's number. With --config, give neither.
     """
-    if cascade_settings and "then" not in cascade_settings:
-        raise UsageError(f"--{next(iter(cascade_settings)).replace('_', '-')} needs --then MODEL.")
-    make_pipeline = _pipeline_maker(cluster_settings, watching_settings)
-    streams = [headrace.Source(options.as_source(source), **source_settings) for source in sources]
-    inputs = _paths(
-        model,
-        model_settings.get("labels"),
-        cascade_settings.get("then"),
-        cascade_settings.get("then_labels"),
-        *(each.location for each in streams if each.kind == "file"),
-    )
-    output_path, traces = None if output in (None, "-") else Path(output), _paths(stream_settings["trace"])
-    with contextlib.ExitStack() as outputs:
-        lines = outputs.enter_context(LineOutput(output_path, inputs))
-        if any(map(lines.is_written_to, traces)):
-            raise UsageError(
-                f"The results and the trace would both go to {traces[0]}. Give each its own file."
-            )
-        videos = None
-        if video is not None:
-            keep = inputs + traces + _paths(output_path)
-            videos = outputs.enter_context(headrace.VideoWriter(video, keep=keep))
-        if cluster_settings:  # Ray prints its notices, which would land among the results
-            outputs.enter_context(contextlib.redirect_stdout(sys.stderr))
-        else:
-            options.announce_device(execution_settings)
-        run = _Run(lines, videos, context.obj)
-        pipeline = make_pipeline(
-            headrace.load(model, **model_settings),
-            streams,
-            then=_crops(cascade_settings),
-            images=videos is not None,
-            on_stream_end=run.on_stream_end,
-            **{name: value for name, value in stream_settings.items() if value is not None},
-            **execution_settings,
-        )
-        _serve(pipeline, watching_settings, outputs)
-        ended_well = run.to_the_end(pipeline)
+    flags = _Flags(**given)
+    if config is not None:
+        ended_well = _run_config(Path(config), model, flags, context.obj)
+    elif model is None or not sources:
+        raise click.UsageError(f"Missing argument '{'SOURCE...' if model else 'MODEL'}', or --config FILE.")
+    else:
+        from headrace.cli.running import run
+
+        if not flags.cluster_settings:
+            options.announce_device(flags.execution_settings)
+        ended_well = run(flags.applied_to(_job(model, sources, flags)), context.obj)
     if not ended_well:
         context.exit(status.FAILED)
 
 
-def _pipeline_maker(cluster: Settings, watching: Settings) -> Callable[..., "BlockingPipeline"]:
-    if not cluster:
-        return headrace.stream
-    if "ray" not in cluster:
-        raise UsageError("--workers needs --ray ADDRESS.")
-    if "preview" in watching or "preview_port" in watching:
-        raise UsageError(
-            "The preview needs the frames, and with --ray they stay on the workers. Leave it out."
+@attrs.frozen(kw_only=True)
+class _Flags:
+    output: str | None
+    track: bool
+    mode: Any
+    max_open: int | None
+    trace: str | None
+    output_settings: Settings
+    source_settings: Settings
+    model_settings: Settings
+    cascade_settings: Settings
+    execution_settings: Settings
+    cluster_settings: Settings
+    watching_settings: Settings
+
+    @property
+    def deciding_results(self) -> Settings:
+        """A config file has these to itself."""
+        others = {name: value for name, value in {"track": self.track, "mode": self.mode}.items() if value}
+        return {**self.model_settings, **self.source_settings, **self.cascade_settings, **others}
+
+    def applied_to(self, job: Job) -> Job:
+        """The other flags say where a job runs and what it writes. They overrule a config file."""
+        given = {"max_open": self.max_open, "trace": self.trace, **self.execution_settings}
+        return attrs.evolve(
+            job,
+            settings={**job.settings, **{name: value for name, value in given.items() if value is not None}},
+            cluster={**job.cluster, **self.cluster_settings},
+            output=self._output(job.output),
         )
-    from headrace.opening import BlockingCluster
 
-    return functools.partial(BlockingCluster, address=cluster["ray"], workers=cluster.get("workers"))
+    def _output(self, output: Output) -> Output:
+        changes, watching = dict(self.output_settings), self.watching_settings
+        if self.output is not None:
+            changes["file"] = self.output
+        if "video" in changes:
+            changes["video"] = {**(output.video or {}), "folder": changes["video"]}
+        for server in ("preview", "metrics"):
+            flagged = {"host": watching.get("host"), "port": watching.get(f"{server}_port")}
+            settings = {name: value for name, value in flagged.items() if value is not None}
+            if getattr(output, server) is not None or server in watching or "port" in settings:
+                changes[server] = {**(getattr(output, server) or {}), **settings}
+        if "host" in watching and not changes.keys() & {"preview", "metrics"}:
+            raise UsageError("--host needs --preview or --metrics-port.")
+        return attrs.evolve(output, **changes)
 
 
-def _paths(*names: str | Path | None) -> list[Path]:
-    return [Path(name) for name in names if name]
+def _run_config(path: Path, model: str | None, flags: _Flags, interrupts: status.Interrupts) -> bool:
+    from headrace.cli.config.reading import ConfigFile
+    from headrace.cli.config.reloading import Reloader
+    from headrace.cli.running import run
+
+    if model is not None or flags.deciding_results:
+        what = "MODEL or SOURCE" if model is not None else _flag(next(iter(flags.deciding_results)))
+        raise UsageError(f"With --config, the command takes no {what}. Put it into {path}.")
+    config = ConfigFile(path)
+    with Reloader(lambda: flags.applied_to(config.read())) as reloader:
+        job = flags.applied_to(config.read())
+        if not job.cluster:
+            options.announce_device(job.settings)
+        return run(job, interrupts, reloader)
+
+
+def _job(model: str, sources: Sequence[str], flags: _Flags) -> Job:
+    from headrace.streaming.naming import named_sources
+
+    cascade = flags.cascade_settings
+    if cascade and "then" not in cascade:
+        raise UsageError(f"{_flag(next(iter(cascade)))} needs --then MODEL.")
+    given = [headrace.Source(options.as_source(source), **flags.source_settings) for source in sources]
+    streams = named_sources(given, flags.mode)
+    recipe = {"model": model, **flags.deciding_results}
+    files = {name: Path(recipe[name]) for name in _NAMING_FILES if name in recipe}
+    return Job(
+        model=headrace.load(model, **flags.model_settings),
+        sources=streams,
+        folders=folders_among(given, streams),
+        settings={"track": flags.track, "then": _crops(cascade)},
+        cluster={},
+        output=Output(),
+        recipes=dict.fromkeys(streams, recipe | files),
+        files=list(files.values()),
+    )
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _crops(given: Settings) -> "Crops | None":
@@ -135,60 +163,3 @@ def _crops(given: Settings) -> "Crops | None":
         advice = re.sub("--(preset|labels|size)", r"--then-\1", str(error))
         raise UsageError(f"--then {given['then']}: {advice}") from None
     return headrace.Crops(model, **settings)
-
-
-def _serve(pipeline: "BlockingPipeline", settings: Settings, servers: contextlib.ExitStack) -> None:
-    """Before the model compiles, so that a port in use is reported at once."""
-    host = {"host": settings["host"]} if "host" in settings else {}
-    if host and len(settings) == 1:
-        raise UsageError("--host needs --preview or --metrics-port.")
-    if "preview" in settings or "preview_port" in settings:
-        port = {"port": settings["preview_port"]} if "preview_port" in settings else {}
-        preview = servers.enter_context(headrace.Preview(pipeline, **port, **host))
-        print(f"Preview at {preview.url}", file=sys.stderr)
-    if "metrics_port" in settings:
-        metrics = servers.enter_context(headrace.Metrics(pipeline, port=settings["metrics_port"], **host))
-        print(f"Metrics at {metrics.url}", file=sys.stderr)
-
-
-class _Run:
-    """Writes a pipeline's results, and reports its troubles."""
-
-    def __init__(
-        self, lines: LineOutput, videos: "VideoWriter | None", interrupts: status.Interrupts
-    ) -> None:
-        self._lines, self._videos, self._interrupts = lines, videos, interrupts
-        self._is_troubled = False
-
-    def on_stream_end(self, stream: "StreamStatistics") -> None:
-        if stream.state == "failed" or stream.failed:
-            self._is_troubled = True
-            lost = f"{stream.failed} frames of {stream.source} failed. " if stream.state != "failed" else ""
-            status.report(lost + (stream.error or ""))
-        if self._videos is not None:
-            with self._interrupts.held_off():
-                self._videos.finish(stream.name)
-
-    def to_the_end(self, pipeline: "BlockingPipeline") -> bool:
-        """Whether every stream, and every frame, ended well."""
-        # On a shared terminal the lines have to go through the progress bar, which redraws itself below them.
-        write = print if self._lines.is_terminal and sys.stdout.isatty() else self._lines.write
-        with pipeline:
-            started, frames = time.monotonic(), 0
-            try:
-                with progress_bar(pipeline.statistics):
-                    for frames, result in enumerate(pipeline, start=1):  # noqa: B007
-                        line = json.dumps(result.to_dict())
-                        with self._interrupts.held_off():
-                            write(line)
-                            if self._videos is not None:
-                                self._videos.write(result)
-            except headrace.HeadraceError as error:  # once frames flow, even a device's error is a failed run
-                status.report(error)
-                return False
-            seconds = time.monotonic() - started
-        if not self._is_troubled:
-            self._lines.start()
-        if frames:
-            print(f"{frames} frames in {seconds:.1f} s, {frames / seconds:.1f} frames/s", file=sys.stderr)
-        return not self._is_troubled

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -15,10 +16,25 @@ INTERRUPTED = 130
 READER_GONE = 141  # as a shell shows death by SIGPIPE
 
 _GRACE_SECONDS = 0.5
+_SHORTEST_SECRET = 4  # a shorter one is part of too many words and numbers
+_secrets: dict[str, str] = {}
+
+
+def keep_secret(secret: str, shown: str) -> None:
+    """From now on, errors and logs have `shown` in its place."""
+    if len(secret) >= _SHORTEST_SECRET:
+        _secrets.update(dict.fromkeys([secret, repr(secret)[1:-1]], shown))
+
+
+def _without_secrets(text: str) -> str:
+    secrets = sorted(_secrets.copy(), key=len, reverse=True)
+    return (
+        re.sub("|".join(map(re.escape, secrets)), lambda found: _secrets[found[0]], text) if secrets else text
+    )
 
 
 def report(error: object) -> None:
-    print(f"Error: {error}", file=sys.stderr)
+    print(f"Error: {_without_secrets(str(error))}", file=sys.stderr)
 
 
 class _StandardError(logging.Handler):
@@ -27,7 +43,7 @@ class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.title()}: "
         with contextlib.suppress(OSError):
-            sys.stderr.write(f"{prefix}{self.format(record)}\n")
+            sys.stderr.write(f"{prefix}{_without_secrets(self.format(record))}\n")
 
 
 def log_to_standard_error() -> None:
