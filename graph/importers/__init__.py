@@ -4,21 +4,20 @@ import difflib
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
-from headrace.graph.tensor import Array, Tensor, TensorType
+from headrace.graph.importers.shapes import Constants, InputShapes
+from headrace.graph.tensor import Tensor
 from headrace.graph.writer import GraphWriter
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto | Graph"
-InputShapes = Mapping[str, Sequence[int]] | Callable[[str, tuple[int | None, ...]], Sequence[int]]
-Constants = Callable[[Mapping[str, TensorType]], Mapping[str, Array]]
 
 MAX_FILE_BYTES = 2**31 - 1  # the most that a protocol buffer or a FlatBuffer can address
 

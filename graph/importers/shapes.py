@@ -1,13 +1,14 @@
 """Fixes the sizes that a model file leaves open."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from headrace.errors import ModelError, UsageError
-from headrace.graph.importers import InputShapes
-from headrace.graph.tensor import Shape
+from headrace.graph.tensor import Array, Shape, TensorType
 
 Declared = tuple[int | None, ...]
+InputShapes = Mapping[str, Sequence[int]] | Callable[[str, Declared], Sequence[int]]
+Constants = Callable[[Mapping[str, TensorType]], Mapping[str, Array]]
 
 
 def fix_input_shapes(declared: Mapping[str, Declared | None], chosen: InputShapes | None) -> dict[str, Shape]:

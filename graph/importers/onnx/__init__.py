@@ -7,7 +7,6 @@ from onnx import GraphProto, ModelProto
 
 from headrace.errors import ModelError
 from headrace.graph.graph import Graph
-from headrace.graph.importers import Constants, InputShapes
 from headrace.graph.importers.onnx import (  # noqa: F401  (these register their handlers)
     constants,
     control,
@@ -26,7 +25,7 @@ from headrace.graph.importers.onnx.registry import Unsupported
 from headrace.graph.importers.onnx.structure import initializers
 from headrace.graph.importers.onnx.suppression import before_suppression
 from headrace.graph.importers.onnx.walker import Walker
-from headrace.graph.importers.shapes import fix_input_shapes
+from headrace.graph.importers.shapes import Constants, InputShapes, fix_input_shapes
 from headrace.graph.passes.halves import widen_halves
 from headrace.graph.tensor import TensorType
 

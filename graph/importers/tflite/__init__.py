@@ -6,9 +6,8 @@ from pathlib import Path
 
 from headrace.errors import ModelError, UsageError
 from headrace.graph.graph import Graph
-from headrace.graph.importers import InputShapes
 from headrace.graph.importers.advice import remedy
-from headrace.graph.importers.shapes import fix_input_shapes
+from headrace.graph.importers.shapes import InputShapes, fix_input_shapes
 from headrace.graph.importers.tflite import arithmetic, movement, recurrent, selection, spatial
 from headrace.graph.importers.tflite.call import Call
 from headrace.graph.importers.tflite.file import File, FileOperator, FileTensor, read_file
