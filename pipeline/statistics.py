@@ -5,10 +5,14 @@ from typing import Literal
 
 import attrs
 
+from headrace.pipeline.events import Event
+
 StreamState = Literal[
     "queued", "connecting", "running", "reconnecting", "finished", "failed", "removed", "stopped"
 ]
 DropReason = Literal["replaced", "stale", "ended"]
+# By name. A zone has "inside", "entered", "exited" and the "seconds" of ended visits; a line "in" and "out".
+Counts = Mapping[str, Mapping[str, float]]
 
 
 @attrs.frozen(kw_only=True)
@@ -31,6 +35,8 @@ class StreamStatistics:
     total: int | None  # frames expected, where the source says
     decoder: str | None
     error: str | None  # why it failed, or else its latest trouble
+    counts: Counts = attrs.field(factory=dict)  # as of the last result that was taken
+    last_events: tuple[Event, ...] = ()  # those that no result brought, once the stream has ended
     since: float = attrs.field(default=0.0, eq=False)  # Unix time at which it entered its state
 
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from headrace.loading import load
     from headrace.opening import BlockingPipeline, Pipeline, open_cluster, open_pipeline, stream
     from headrace.pipeline import Frame, Stage, StageStatistics, Statistics, StreamEvent, StreamStatistics
+    from headrace.pipeline.events import Event
+    from headrace.stages.clips.settings import Clips
     from headrace.stages.models.heads.custom import Candidates, HeadContext
     from headrace.stages.models.model import Model
     from headrace.stages.results.detection import Classification, Detection
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from headrace.stages.steps.crops import Crops
     from headrace.stages.steps.wiring import Fork
     from headrace.stages.tracking.settings import Tracker
+    from headrace.stages.zones.places import Line, Zone
     from headrace.watching.metrics import Metrics
     from headrace.watching.preview import Preview
 
@@ -30,16 +33,19 @@ __all__ = [
     "BlockingPipeline",
     "Candidates",
     "Classification",
+    "Clips",
     "Crops",
     "Detection",
     "DeviceError",
     "Engine",
+    "Event",
     "Fork",
     "Frame",
     "Graph",
     "GraphBuilder",
     "HeadContext",
     "HeadraceError",
+    "Line",
     "Mask",
     "Metrics",
     "Model",
@@ -61,6 +67,7 @@ __all__ = [
     "Tracker",
     "UsageError",
     "VideoWriter",
+    "Zone",
     "load",
     "open_cluster",
     "open_pipeline",
@@ -76,6 +83,9 @@ _NAMES_BY_MODULE = {
     "loading": ["load"],
     "opening": ["BlockingPipeline", "Pipeline", "open_cluster", "open_pipeline", "stream"],
     "pipeline": ["Frame", "Stage", "StageStatistics", "Statistics", "StreamEvent", "StreamStatistics"],
+    "pipeline.events": ["Event"],
+    "stages.clips.settings": ["Clips"],
+    "stages.zones.places": ["Line", "Zone"],
     "stages.steps.crops": ["Crops"],
     "stages.models.heads.custom": ["Candidates", "HeadContext"],
     "stages.results.masks": ["Mask", "Segmentation"],

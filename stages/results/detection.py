@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.plain import plain
 from headrace.stages.results.boxes import Row
 from headrace.stages.results.masks import Mask
-from headrace.stages.results.plain import plain
 from headrace.stages.results.values import BY_CONTENT, Box, Points, as_box, as_points
 
 Outputs = Mapping[str, NDArray[Any]]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.errors import UsageError
+from headrace.pipeline.events import Event, as_events
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.results.boxes import Row
 from headrace.stages.results.detection import (
@@ -24,6 +25,7 @@ from headrace.stages.results.detection import (
 from headrace.stages.results.findings import Answer
 from headrace.stages.results.masks import Segmentation
 from headrace.stages.results.values import BY_CONTENT, picture_of_array
+from headrace.stages.zones.tally import Tally
 
 if TYPE_CHECKING:
     import supervision
@@ -62,6 +64,8 @@ class Result:
     value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False)
     ended_tracks: tuple[int, ...] = attrs.field(default=(), converter=_track_ids)
     still: bool = False  # the picture had not changed, so this repeats what the model last found
+    events: tuple[Event, ...] = attrs.field(default=(), converter=as_events)
+    _tally: Tally | None = attrs.field(default=None, alias="_tally", eq=False, repr=False)
     _image: Picture | None = attrs.field(default=None, converter=_picture, eq=False, repr=False)
 
     @functools.cached_property
@@ -76,6 +80,10 @@ class Result:
     @property
     def _pixel_aspect(self) -> float:
         return 1.0 if self._image is None else self._image.layout.upright_aspect
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """An earlier release's pickle lacks the newer fields."""
+        vars(self).update({"still": False, "events": (), "_tally": None}, **fields)
 
     def __getstate__(self) -> dict[str, Any]:
         derived = ("image", _ROWS) if unread_rows(self) is None else ("image",)
@@ -115,6 +123,8 @@ class Result:
             data["ended_tracks"] = list(self.ended_tracks)
         if self.still:
             data["still"] = True
+        if self.events:
+            data["events"] = [each.to_dict() for each in self.events]
         return data
 
     @classmethod
@@ -132,6 +142,7 @@ class Result:
                 **{key: data[key] for key in ("source", "timestamp", "ended_tracks", "still") if key in data},
                 detections=map(Detection.from_dict, data.get("detections", ())),
                 segmentation=Segmentation.from_dict(data["segmentation"]) if "segmentation" in data else None,
+                events=map(Event.from_dict, data.get("events", ())),
                 **read_answers(data),
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -159,6 +170,18 @@ def unread_rows(result: Result) -> Iterable[Row] | None:
     """A result's boxes, if they have not become Detections."""
     fields = vars(result)
     return None if "detections" in fields else fields[_ROWS]
+
+
+def tally_of(result: Result) -> Tally | None:
+    """How its stream's zones and lines stand."""
+    return result._tally
+
+
+def with_events(result: Result, events: tuple[Event, ...], tally: Tally | None) -> Result:
+    """A copy whose boxes stay unread. Nothing is checked or converted."""
+    copy = object.__new__(type(result))
+    object.__setattr__(copy, "__dict__", {**vars(result), "events": events, "_tally": tally})
+    return copy
 
 
 def new_result(
@@ -191,6 +214,8 @@ def new_result(
         "value": answer.value,
         "ended_tracks": ended_tracks,
         "still": still,
+        "events": (),
+        "_tally": None,
         "_image": image,
     }
     object.__setattr__(result, "__dict__", fields)

@@ -11,7 +11,9 @@ import numpy as np
 
 from headrace.checks import check_choice, check_number, refusal
 from headrace.errors import UsageError
+from headrace.stages.clips.settings import Clips
 from headrace.stages.sources import urls
+from headrace.stages.zones.places import Line, Zone, as_places
 
 Mode = Literal["lossless", "live"]
 Origin = str | os.PathLike[str] | int | Iterable[Any] | AsyncIterable[Any]
@@ -20,7 +22,10 @@ Kind = Literal["file", "network", "camera", "iterable"]
 MAX_IN_FLIGHT = 128
 _CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 _CAMERA_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
-_UNUSABLE = {"camera": ("start", "end", "loop", "format"), "iterable": ("hwaccel", "options", "format")}
+_UNUSABLE = {
+    "camera": ("start", "end", "loop", "format"),
+    "iterable": ("hwaccel", "options", "format", "clips"),
+}
 
 
 def check_mode(mode: object) -> None:
@@ -66,6 +71,8 @@ class Source:
     retries: int | None = None  # failed attempts in a row to put up with; None: 3, or for ever for a camera
     max_age: float = 2.0  # live: seconds that a frame may wait for the model
     max_in_flight: int = 2  # live: frames between admission and the consumer
+    zones: tuple[Zone | Line, ...] = attrs.field(default=(), converter=as_places)
+    clips: Clips | None = None
 
     def __attrs_post_init__(self) -> None:
         self._check_target()
@@ -84,6 +91,8 @@ class Source:
             raise refusal("format", self.format, "FFmpeg's name for one, such as 'mjpeg'")
         if self.retries not in (None, False):
             check_number("retries", self.retries, whole=True, zero=True)
+        if not isinstance(self.clips, Clips | None):
+            raise refusal("clips", self.clips, "a headrace.Clips, such as Clips('clips', before=5, after=5)")
         unusable = [name for name in _UNUSABLE.get(self.kind, ()) if getattr(self, name)]
         if unusable:
             raise UsageError(f"{unusable[0]} has no meaning for the source {self.label}. Leave it out.")

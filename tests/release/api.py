@@ -33,7 +33,9 @@ def call_of(name, function):
         return parameter.replace(annotation=parameter.empty, default=... if is_opaque else parameter.default)
 
     parameters = [
-        bare(each) for each in inspect.signature(function).parameters.values() if each.name != "self"
+        bare(each)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self" and each.name[0] != "_"
     ]
     prefix = "await " if inspect.iscoroutinefunction(function) else ""
     return f"{prefix}{name}{inspect.Signature(parameters)}".replace("Ellipsis", "...")

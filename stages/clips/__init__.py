@@ -1,0 +1,1 @@
+"""Clips around events, from a source's own packets."""
