@@ -59,7 +59,9 @@ int biases[{{ sweep * rows }}];
         for (int place = 0; place < {{ gemm.inner }}; place += {{ gemm.depth }}) {
             {{ gather.find_place("place", false) }}
             global const {{ x.stored_type }} *const line = {{ line_of() }};
+            #ifndef __SPIR__  // Oclgrind cannot sum a vector
             #pragma clang loop vectorize_width(8) interleave_count(1)
+            #endif
             for (int k = 0; k < {{ gemm.depth }}; k++) total += to[place + k] = line[k * {{ x.strides[-1] }}] - {{ gemm.zero_point }};
         }
         {{ "to[%d] = 0;" % gemm.inner if gemm.inner % 2 }}
