@@ -15,6 +15,7 @@ from PIL import Image
 
 import headrace
 from tests.cli.files import HEADRACE, fill, run
+from tests.stages.models.exports import graph_of
 from tests.stages.models.networks import answering, blob_detector, blob_frames
 from tests.support.paths import ROOT
 
@@ -48,6 +49,9 @@ def stand_in(path):
     elif path.name.startswith("resnet"):  # a file wins over the zoo's model of the same name
         metadata = {"preset": "imagenet", "labels": "cat\ndog"}
         onnx.save(answering({"global_pool": [[1, 0]]}, metadata=metadata), path)
+    elif path.name.startswith("matting"):
+        inputs = "float[1,3,64,64] images, float[1] downsample_ratio"
+        onnx.save(graph_of("matte = Mul(images, downsample_ratio)", inputs, "float[] matte"), path)
     else:
         onnx.save(blob_detector(("person", "car")), path)
 

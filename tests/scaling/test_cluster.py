@@ -112,11 +112,13 @@ def test_files_and_cameras_outlive_their_node(nodes, long_clip):
     camera = Source(long_clip, mode="live", loop=True)
     seen = {name: [] for name in "abxy"}
     try:
-        with on(nodes, number_reader(), {"a": long_clip, "b": long_clip}, batch=8) as cluster:
-            for name in "xy":
-                cluster.add_stream(name, camera)
-            read_until(cluster, seen, lambda: all(seen.values()))
-            assert max(map(len, seen.values())) < FRAMES / 2
+        with on(nodes, number_reader(), {"x": camera, "y": camera}, batch=8) as cluster:
+            read_until(cluster, seen, lambda: seen["x"] and seen["y"])
+            for name in "ab":
+                cluster.add_stream(name, long_clip)
+            # Unread, neither file can finish while the other is still opening.
+            wait_for(lambda: all(cluster.statistics().streams[name].received for name in "ab"))
+            assert max(cluster.statistics().streams[name].received for name in "ab") < FRAMES / 2
             kill_all(nodes.other)
             read_until(cluster, seen, lambda: len(seen["a"]) == len(seen["b"]) == FRAMES)
             so_far = {name: len(seen[name]) for name in "xy"}
