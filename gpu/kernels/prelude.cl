@@ -47,12 +47,12 @@ INLINE float{{ n }} sigmoid{{ width }}(const float{{ n }} x) { return 1.0f / (1.
 #define sigmoid{{ width }}(x) native_recip(1.0f + native_exp(-(x)))
 {% endif %}
 
-// Within 1e-6. The polynomial is fitted to the logarithm of the normal distribution's tail.
+// Within 1e-6, and far less for results near 0. The polynomial is fitted to the logarithm of the normal distribution's tail.
 INLINE float{{ n }} gelu{{ width }}(const float{{ n }} x) {
     const float{{ n }} size = as_float{{ n }}(as_int{{ n }}(x) & 0x7fffffff);
     const float{{ n }} t = {{ "size < 6.0f ? size : (float%s)(6.0f)" % n if target.is_cpu else "fmin(size, 6.0f)" }};
-    const float{{ n }} power = -1.0f + t * (-1.15107024f + t * (-0.45936811f + t * (-0.05238819f
-        + t * (0.00730076f + t * -0.00050289f))));
+    const float{{ n }} power = -1.0f + t * (-1.15115489f + t * (-0.45887293f + t * (-0.0533178132f
+        + t * (0.00804249923f + t * (-0.000763656903f + t * 3.3084218e-5f)))));
     return (0.5f * x + 0.5f * size) - t * {{ "quick_exp%d(power * M_LN2_F)" % width if target.is_cpu else "native_exp2(power)" }};
 }
 {% endfor %}

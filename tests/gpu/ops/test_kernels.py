@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,15 @@ def test_special_values_come_out_as_in_numpy(family):
     for node, output in zip(cases.graph().nodes, found.values(), strict=True):
         (expected,) = node.evaluate([values, *(tensor.value for tensor in node.inputs[1:])])
         np.testing.assert_allclose(output, expected, rtol=1e-5, atol=1e-30, err_msg=node.op.kind)
+
+
+@every_family
+def test_gelu_keeps_the_digits_of_its_tail(family):
+    cases, x = Cases(), np.linspace(-8, 8, 1024, dtype=np.float32)
+    cases.keep("gelu", cases.map("gelu", cases.variable(1024)))
+    (found,) = run_on_device(cases.graph(), [{"input0": x}], family=family)
+    exact = [each * math.erfc(-each / 2**0.5) / 2 for each in x.tolist()]
+    np.testing.assert_allclose(found["0 gelu"], exact, rtol=1e-4, atol=2e-8)
 
 
 @pytest.mark.slow
