@@ -1,4 +1,4 @@
-"""Compare YOLOX's boxes, frame by frame, with those of a plain PyAV, OpenCV and ONNX Runtime script.
+"""Compare YOLOX's or DEIM's boxes, frame by frame, with a plain PyAV, OpenCV and ONNX Runtime script's.
 
     python benchmarks/yolox_agreement.py yolox_nano.onnx a.mp4 b.mp4 --batch 1 4 --stages 1 3
 
@@ -23,26 +23,59 @@ import headrace
 SCORE, IOU = 0.3, 0.45
 
 
-def script_boxes(session, clip, limit):
-    """For each frame, rows of x1, y1, x2, y2, score and class."""
-    (tensor,) = session.get_inputs()
-    height, width = tensor.shape[2:]
-    cells = np.array([(x, y, s) for s in (8, 16, 32) for y in range(height // s) for x in range(width // s)])
+class Yolox:
+    """A script in two halves. The second gives rows of x1, y1, x2, y2, score and class."""
+
+    def __init__(self, session):
+        self.session, (self.input,) = session, session.get_inputs()
+        height, width = self.input.shape[2:]
+        self.cells = np.array(
+            [(x, y, s) for s in (8, 16, 32) for y in range(height // s) for x in range(width // s)]
+        )
+
+    def prepare(self, frame):
+        height, width = self.input.shape[2:]
+        ratio = min(width / frame.width, height / frame.height)
+        # YOLOX's own demo truncates, which turns 432 * (416 / 768) = 234 into 233.
+        size = round(frame.width * ratio), round(frame.height * ratio)
+        small = cv2.resize(frame.to_ndarray(format="bgr24"), size)
+        canvas = np.full((1, 3, height, width), 114, np.float32)
+        canvas[0, :, : small.shape[0], : small.shape[1]] = small.transpose(2, 0, 1)
+        return canvas, ratio, [frame.width, frame.height]
+
+    def detect(self, prepared):
+        canvas, ratio, size = prepared
+        rows = self.session.run(None, {self.input.name: canvas})[0][0]
+        rows, cells = rows[rows[:, 4] >= SCORE], self.cells[rows[:, 4] >= SCORE]
+        scores, classes = rows[:, 4] * rows[:, 5:].max(1), rows[:, 5:].argmax(1).astype(np.int32)
+        sizes = np.exp(rows[:, 2:4]) * cells[:, 2:] / ratio
+        corners = (rows[:, :2] + cells[:, :2]) * cells[:, 2:] / ratio - sizes / 2
+        kept = list(cv2.dnn.NMSBoxesBatched(np.hstack([corners, sizes]), scores, classes, SCORE, IOU))
+        boxes = np.hstack([corners, corners + sizes]).clip(0, size * 2)
+        return np.column_stack([boxes, scores, classes])[kept]
+
+
+class Deim:
+    """Likewise, for the exports of DEIM, D-FINE and RT-DETR that take the frame's size."""
+
+    def __init__(self, session):
+        self.session = session
+
+    def prepare(self, frame):
+        small = cv2.resize(frame.to_ndarray(format="rgb24"), self.session.get_inputs()[0].shape[:1:-1])
+        return small.transpose(2, 0, 1)[None] / np.float32(255), [frame.width, frame.height]
+
+    def detect(self, prepared):
+        images, size = prepared
+        feed = {"images": images, "orig_target_sizes": np.array([size], np.int64)}
+        (labels,), (boxes,), (scores,) = self.session.run(["labels", "boxes", "scores"], feed)
+        return np.column_stack([boxes.clip(0, size * 2), scores, labels])[scores >= SCORE]
+
+
+def script_boxes(script, clip, limit):
     with av.open(clip) as container:
         for frame in itertools.islice(container.decode(video=0), limit):
-            ratio = min(width / frame.width, height / frame.height)
-            # YOLOX's own demo truncates, which turns 432 * (416 / 768) = 234 into 233.
-            size = round(frame.width * ratio), round(frame.height * ratio)
-            small = cv2.resize(frame.to_ndarray(format="bgr24"), size)
-            canvas = np.full((1, 3, height, width), 114, np.float32)
-            canvas[0, :, : small.shape[0], : small.shape[1]] = small.transpose(2, 0, 1)
-            rows = session.run(None, {tensor.name: canvas})[0][0]
-            scores, classes = rows[:, 4] * rows[:, 5:].max(1), rows[:, 5:].argmax(1).astype(np.int32)
-            sizes = np.exp(rows[:, 2:4]) * cells[:, 2:] / ratio
-            corners = (rows[:, :2] + cells[:, :2]) * cells[:, 2:] / ratio - sizes / 2
-            kept = list(cv2.dnn.NMSBoxesBatched(np.hstack([corners, sizes]), scores, classes, SCORE, IOU))
-            boxes = np.hstack([corners, corners + sizes]).clip(0, [frame.width, frame.height] * 2)
-            yield np.column_stack([boxes, scores, classes])[kept]
+            yield script.detect(script.prepare(frame))
 
 
 def headrace_boxes(model, clips, limit, **settings):
@@ -103,9 +136,12 @@ def main():
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # its idle threads spin
     session = onnxruntime.InferenceSession(arguments.model, options, providers=["CPUExecutionProvider"])
-    by_clip = [list(script_boxes(session, clip, arguments.frames)) for clip in arguments.clips]
+    if len(session.get_inputs()) == 1:
+        script, model = Yolox(session), headrace.load(arguments.model, "yolox", score=SCORE, iou=IOU)
+    else:
+        script, model = Deim(session), headrace.load(arguments.model, score=SCORE)
+    by_clip = [list(script_boxes(script, clip, arguments.frames)) for clip in arguments.clips]
     expected = list(itertools.chain(*by_clip))
-    model = headrace.load(arguments.model, "yolox", score=SCORE, iou=IOU)
     verdicts, firsts = [], {}
     for precision, batch, stages in itertools.product(arguments.precision, arguments.batch, arguments.stages):
         settings = {"device": arguments.device, "precision": precision, "batch": batch, "stages": stages}

@@ -1,140 +1,207 @@
-"""Headrace on the CPU against ONNX Runtime, OpenVINO and LiteRT, in turns.
+"""Headrace on the CPU against ONNX Runtime and OpenVINO, or for a .tflite model against LiteRT, in turns.
 
-    python -m benchmarks.peers.cpu FOLDER --clip 720p.mp4 --yolox yolox_nano.onnx --tflite mobilenet_v2.tflite
+    python -m benchmarks.peers.cpu resnet18.onnx yolox_nano.onnx --picture people.png
+    python -m benchmarks.peers.cpu yolox_nano.onnx --picture people.png --clip 720p.mp4
 
-Needs onnxruntime, openvino, ai-edge-litert and opencv-python, and to fill FOLDER what export_models.py needs.
+Every contender takes arrays and returns arrays. It runs one frame at a time on all cores, and then two
+streams from two threads, with half the cores for each. With a clip, YOLOX goes from four files to boxes.
+Needs onnxruntime, openvino, ai-edge-litert and opencv-python.
 """
 
 import argparse
 import functools
-import os
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
-import cv2
 import numpy as np
 import onnxruntime
 import openvino
 from ai_edge_litert.interpreter import Interpreter
 
 import headrace
-from benchmarks.agreement import oracle
+from benchmarks import agreement, yolox_agreement
 from benchmarks.peers import common, video
+from headrace.cores import usable_cores
 from headrace.gpu.driver.devices import select_device
+from headrace.graph.importers import read_model
 
-SCORE, IOU = 0.3, 0.45
-
-
-def rates_of(calls, rounds):
-    timed = {name: functools.partial(common.calls_per_second, call, 0.7) for name, call in calls.items()}
-    return common.in_turns(timed, rounds)
+STREAMS = (1, 2)
+FILES, FRAMES = 4, 200
 
 
-def single_pictures(path, rounds):
-    """Every contender takes an array and returns one, one call at a time."""
-    session, engine = (
-        onnxruntime.InferenceSession(path),
-        headrace.Engine(path, backends=["opencl"], device="cpu"),
-    )
-    hints = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
-    (tensor,) = session.get_inputs()
-    feed = {tensor.name: np.random.default_rng(0).random(tensor.shape, np.float32)}
-    calls = {
-        "Headrace": lambda: next(iter(engine.run(feed).values())),
-        "ONNX Runtime": lambda: session.run(None, feed)[0],
-        "OpenVINO": lambda: request.infer(feed, share_inputs=True)[0],
-    }
-    expected = oracle(path).run(None, feed)[0]
-    for name, call in calls.items():  # the peers' own sigmoids are too rough for the fp32 limit
-        common.require_agreement(name, call(), expected, "fp32" if name == "Headrace" else "fp16")
-    return rates_of(calls, rounds)
+def headrace_calls(path, feed, streams):
+    """For each stream, a function that returns the outputs. The peers' functions are alike."""
+    engines = [headrace.Engine(path, backends=["opencl"], device="cpu") for _ in range(streams)]
+    return [lambda engine=engine: list(engine.run(feed).values()) for engine in engines]
 
 
-def quantized(path, clip, rounds):
-    interpreter = Interpreter(str(path), num_threads=os.cpu_count())
-    interpreter.allocate_tensors()
-    (tensor,), (output,) = interpreter.get_input_details(), interpreter.get_output_details()
-    engine = headrace.Engine(path, backends=["opencl"], device="cpu")
-    with av.open(str(clip)) as container:
-        height, width = map(int, tensor["shape"][1:3])
-        picture = next(container.decode(video=0)).to_ndarray(format="rgb24", width=width, height=height)[None]
-
-    def litert():
-        interpreter.set_tensor(tensor["index"], picture)
-        interpreter.invoke()
-        return interpreter.get_tensor(output["index"])
-
-    calls = {"Headrace": lambda: next(iter(engine.run({tensor["name"]: picture}).values())), "LiteRT": litert}
-    if calls["Headrace"]().argmax() != litert().argmax():
-        raise SystemExit("The top classes differ.")
-    return rates_of(calls, rounds)
-
-
-def yolox_script(path):
-    """Its two halves. yolox_agreement.py compares the boxes of such a script with Headrace's."""
+def session_for(path, threads, spins=True):
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the decoders need the cores
-    session = onnxruntime.InferenceSession(path, options)
-    (tensor,) = session.get_inputs()
-    height, width = tensor.shape[2:]
-    cells = np.array([(x, y, s) for s in (8, 16, 32) for y in range(height // s) for x in range(width // s)])
-
-    def prepare(frame):
-        ratio = min(width / frame.width, height / frame.height)
-        small = frame.to_ndarray(
-            format="bgr24", width=int(frame.width * ratio), height=int(frame.height * ratio)
-        )
-        canvas = np.full((1, 3, height, width), 114, np.float32)
-        canvas[0, :, : small.shape[0], : small.shape[1]] = small.transpose(2, 0, 1)
-        return canvas
-
-    def detect(canvas):
-        rows = session.run(None, {tensor.name: canvas})[0][0]
-        rows, own = rows[rows[:, 4] >= SCORE], cells[rows[:, 4] >= SCORE]
-        scores, classes = rows[:, 4] * rows[:, 5:].max(1), rows[:, 5:].argmax(1).astype(np.int32)
-        sizes = np.exp(rows[:, 2:4]) * own[:, 2:]
-        boxes = np.hstack([(rows[:, :2] + own[:, :2]) * own[:, 2:] - sizes / 2, sizes])
-        return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores, classes, SCORE, IOU))]
-
-    return prepare, lambda canvases: list(map(detect, canvases))
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
+    return onnxruntime.InferenceSession(path, options)
 
 
-def files_to_results(path, clip, rounds):
-    model, script = headrace.load(path, preset="yolox", score=SCORE, iou=IOU), yolox_script(path)
-    with video.pipeline(model, clip, 4) as results:
+def onnxruntime_calls(path, feed, streams):
+    threads = max(1, usable_cores() // streams)
+    if threads == 1:  # it has no pool then, and the streams can share one copy of the weights
+        return [functools.partial(session_for(path, 1).run, None, feed)] * streams
+    return [functools.partial(session_for(path, threads).run, None, feed) for _ in range(streams)]
+
+
+def openvino_calls(path, feed, streams):
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(value.shape) for name, value in feed.items()})
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": streams})
+    requests = [compiled.create_infer_request() for _ in range(streams)]
+    return [lambda each=each: each.infer(feed, share_inputs=True).to_tuple() for each in requests]
+
+
+def litert_calls(path, feed, streams):
+    def call(interpreter, inputs, outputs):
+        for each in inputs:
+            interpreter.set_tensor(each["index"], feed[each["name"]])
+        interpreter.invoke()
+        return [interpreter.get_tensor(each["index"]) for each in outputs]
+
+    calls = []
+    for _ in range(streams):
+        each = Interpreter(str(path), num_threads=max(1, usable_cores() // streams))
+        each.allocate_tensors()
+        calls.append(functools.partial(call, each, each.get_input_details(), each.get_output_details()))
+    return calls
+
+
+def feed_for(path, picture):
+    """Any other input is the picture's size."""
+    first, *others = read_model(path).inputs
+    sizes = {each.name: np.array([first.shape[:1:-1]], each.dtype) for each in others}
+    return {first.name: agreement.frame(first, 0, path, picture), **sizes}
+
+
+def require_same_boxes(name, rows, expected):
+    if not all(same == total > 0 for same, total in yolox_agreement.both_ways([rows], [expected])):
+        raise SystemExit(f"{name} finds other boxes, or the picture has nothing to find.")
+
+
+def require_same_outputs(name, found, expected):
+    if len(expected) == 3:  # labels, boxes and scores
+        rows = (np.column_stack([each[1][0], each[2][0], each[0][0]]) for each in (found, expected))
+        require_same_boxes(name, *rows)
+    elif len(expected) == 4:  # TFLite's boxes, classes, scores and count
+        rows = (np.column_stack([each[0][0], each[2][0], each[1][0]]) for each in (found, expected))
+        require_same_boxes(name, *rows)
+    elif expected[0].dtype.kind == "f":  # the peers' own sigmoids are too rough for the fp32 limit
+        common.require_agreement(name, found[0], expected[0], "fp32" if name == "Headrace" else "fp16")
+    elif found[0].argmax() != expected[0].argmax():
+        raise SystemExit(f"{name} gives another top class.")
+
+
+def total_rate(calls, seconds):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return sum(pool.map(lambda call: common.calls_per_second(call, seconds), calls))
+
+
+def model_contenders(path, arguments):
+    """By name and count of streams, a function that measures frames a second."""
+    feed = feed_for(path, arguments.picture)
+    if path.suffix == ".tflite":
+        peers, expected = {"LiteRT": litert_calls}, litert_calls(path, feed, 1)[0]()
+    else:
+        peers = {"ONNX Runtime": onnxruntime_calls, "OpenVINO": openvino_calls}
+        expected = agreement.oracle(path).run(None, feed)
+    contenders = {}
+    for name, make in {"Headrace": headrace_calls, **peers}.items():
+        for streams in STREAMS:
+            calls = make(path, feed, streams)
+            for call in calls:
+                require_same_outputs(name, call(), expected)
+            contenders[name, streams] = functools.partial(total_rate, calls, arguments.seconds)
+    return contenders
+
+
+def rates_in_turns(contenders, rounds):
+    """Each round's frames a second, by contender."""
+    rates = {key: [] for key in contenders}
+    for _ in range(rounds):
+        for key, measure in contenders.items():
+            time.sleep(common.SETTLING_SECONDS)
+            rates[key].append(measure())
+    return rates
+
+
+def ratio(title, rates):
+    """Between the best set-ups of Headrace and of any peer. Prints it, with its range over the rounds."""
+    medians = {key: statistics.median(each) for key, each in rates.items()}
+    ours = max((key for key in rates if key[0] == "Headrace"), key=medians.get)
+    theirs = max((key for key in rates if key[0] != "Headrace"), key=medians.get)
+    by_round, found = np.divide(rates[ours], rates[theirs]), medians[ours] / medians[theirs]
+    print(f"  {title}: {found:.2f}x {theirs[0]} ({by_round.min():.2f} to {by_round.max():.2f})", flush=True)
+    return found
+
+
+def print_rates(path, rates):
+    shown = (f"{name} ({setup}) {statistics.median(each):.3g}" for (name, setup), each in rates.items())
+    print(f"{path.stem}, frames/s: {', '.join(shown)}")
+
+
+def compare_models(arguments):
+    alone, best = [], []
+    for path in arguments.models:
+        rates = rates_in_turns(model_contenders(path, arguments), arguments.rounds)
+        print_rates(path, rates)
+        alone.append(ratio("one stream", {key: each for key, each in rates.items() if key[1] == 1}))
+        best.append(ratio("the better of one and two", rates))
+    means = map(statistics.geometric_mean, (alone, best))
+    print("Geometric means: {:.2f}x with one stream, {:.2f}x with the better of one and two".format(*means))
+
+
+def compare_files(path, arguments):
+    """The script infers on all cores behind its decoding threads, or else on one core in each of them."""
+    model = headrace.load(path, "yolox", score=yolox_agreement.SCORE, iou=yolox_agreement.IOU)
+    pooled = yolox_agreement.Yolox(session_for(path, usable_cores(), spins=False))
+    single = yolox_agreement.Yolox(session_for(path, 1))
+    with av.open(str(arguments.picture)) as container:
+        picture = next(container.decode(video=0))
+    (found,) = yolox_agreement.headrace_boxes(model, [arguments.picture], None)
+    for script in (pooled, single):
+        require_same_boxes("The script", script.detect(script.prepare(picture)), found)
+    script_rate = functools.partial(video.threaded_rate, arguments.clip, FILES, FRAMES, batch=1)
+    with video.pipeline(model, arguments.clip, FILES) as results:
         contenders = {
-            "Headrace": lambda: video.headrace_rate(results, 200),
-            "script": lambda: video.threaded_rate(clip, 4, 200, *script, batch=1),
+            ("Headrace", "defaults"): lambda: video.headrace_rate(results, FRAMES),
+            ("script", "one pool"): lambda: script_rate(pooled.prepare, lambda xs: [*map(pooled.detect, xs)]),
+            ("script", "a core a file"): lambda: script_rate(
+                lambda x: single.detect(single.prepare(x)), list
+            ),
         }
-        return common.in_turns(contenders, rounds)
+        rates = rates_in_turns(contenders, arguments.rounds)
+    print_rates(path, rates)
+    ratio(f"{FILES} files to boxes", rates)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--clip", type=Path, required=True, help="720p H.264")
-    parser.add_argument("--yolox", type=Path, required=True)
-    parser.add_argument("--tflite", type=Path, required=True, help="MobileNetV2 in uint8")
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--picture", type=Path, required=True, help="one in which a detector finds something")
+    parser.add_argument("--clip", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.7, help="of each turn")
     arguments = parser.parse_args()
-    rounds, device, peers = arguments.rounds, select_device(), ["ONNX Runtime", "OpenVINO"]
+    device = select_device()
     if device.is_gpu:
         raise SystemExit("The default device is a GPU. Hide it, so that pipelines run on the CPU.")
-    print(f"{device.name}, {os.cpu_count()} cores, {device.driver}")
+    print(f"{device.name}, {usable_cores()} cores, {device.driver}")
     print(f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__}")
-
-    rates = {
-        name: single_pictures(common.model_file(arguments.folder, name), rounds) for name in common.MODELS
-    }
-    common.print_ratios("fp32, batch 1, against the faster peer", "Headrace", peers, rates)
-    rates = {"resnet18": rates["resnet18"], "yolox_nano": single_pictures(arguments.yolox, rounds)}
-    common.print_ratios("The same against ONNX Runtime", "Headrace", peers[:1], rates)
-    clip = video.repeated(arguments.clip, arguments.folder / "repeated.mp4", 2000)
-    rates = {"yolox_nano": files_to_results(arguments.yolox, clip, rounds)}
-    common.print_ratios("4 files to results", "Headrace", ["script"], rates)
-    rates = {"mobilenet_v2": quantized(arguments.tflite, arguments.clip, rounds)}
-    common.print_ratios("uint8", "Headrace", ["LiteRT"], rates)
+    if arguments.clip:
+        for path in arguments.models:
+            compare_files(path, arguments)
+    else:
+        compare_models(arguments)
 
 
 if __name__ == "__main__":
