@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=lo
 # The tests start many interpreters, each of which would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all conformance lint
+.PHONY: demo test test-all conformance rusticl lint
 
 demo: .venv/with-demo
 	$(BIN)/headrace demo
@@ -19,6 +19,14 @@ test-all: .venv/with-test
 
 conformance: .venv/with-test
 	$(BIN)/python -m tests.graph.conformance
+
+# Mesa's driver for AMD and Mali GPUs, here on the CPU. Without it there is no device, and this fails.
+rusticl: export OCL_ICD_VENDORS := /etc/OpenCL/vendors/rusticl.icd
+rusticl: export RUSTICL_ENABLE := llvmpipe
+rusticl: .venv/with-test
+	$(BIN)/python -m tests.graph.conformance --device llvmpipe
+	$(PYTEST) -m "not slow" -k "portable or preprocess or heads" tests/gpu/ops \
+		tests/graph/builder/test_detection_kernels.py tests/stages/pictures/test_preprocess.py tests/stages/models/test_heads.py
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check

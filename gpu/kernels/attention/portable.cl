@@ -6,6 +6,8 @@ where they take the place of the queries, as the values take that of the keys.
 {% import "attention/heads.cl" as common with context %}
 {% set down, block = rows // 4, 4 * across %}
 {% set pitch = columns + 4 %}
+{# Mesa unrolls these loops whole, and llvmpipe then takes a minute to compile them. #}
+{% set rolled = "" if target.limits.is_gpu else "#pragma unroll 1" %}
 local float4 by_row[{{ max(slab, block) }}][{{ down + 1 }}], tops[{{ across }}][{{ down }}];
 local float4 by_column[{{ max(slab, block) }}][{{ pitch // 4 }}];
 {{ common.find_tile() }}
@@ -20,6 +22,7 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
     for (int first = 0; first < {{ heads.depth }}; first += {{ slab }}) {
         barrier(CLK_LOCAL_MEM_FENCE);
 {% for x, slabs, start, count, size in ((queries, "by_row", "first_row", rows, heads.rows), (keys, "by_column", "first_key", block, heads.length)) %}
+        {{ rolled }}
         for (uint at = item; at < {{ count * slab }}; at += {{ group_size }}) {
             const int line = at / {{ slab }}, k = at % {{ slab }};
             ((local float *){{ slabs }}[k])[line] = first + k >= {{ heads.depth }} ? 0.0f
@@ -27,6 +30,7 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
         }
 {% endfor %}
         barrier(CLK_LOCAL_MEM_FENCE);
+        {{ rolled }}
         for (int k = 0; k < {{ slab }}; k++) {
             const float4 asked = by_row[k][own_row], offered = by_column[k][member];
             {% for i in range(4) %}scores[{{ i }}] += asked * offered.s{{ i }}; {% endfor %}
@@ -53,6 +57,7 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
         total += weight;
         by_row[member * 4 + i][own_row] = weight;
     }
+    {{ rolled }}
     for (uint at = item; at < {{ block * columns }}; at += {{ group_size }}) {
         const int key = at / {{ columns }}, column = at % {{ columns }};
         ((local float *)by_column[key])[column] = {{ values.load(heads.index(
@@ -61,6 +66,7 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
     barrier(CLK_LOCAL_MEM_FENCE);
     #pragma unroll
     for (int c = 0; c < {{ 4 * vectors }}; c++) sums[c] *= fade;
+    {{ rolled }}
     for (int key = 0; key < {{ block }}; key++) {
         const float4 weight = by_row[key][own_row];
 {% for v in range(vectors) %}

@@ -5,18 +5,17 @@ import collections
 import concurrent.futures
 import functools
 import multiprocessing
-import os
 import re
 import sys
 from pathlib import Path
 
+from headrace.cores import usable_cores
 from headrace.errors import HeadraceError
 from headrace.gpu.driver.devices import select_device
-from tests.graph.conformance.cases import LEFT_OUT, load_cases
+from tests.graph.conformance.cases import LEFT_OUT, REQUIRED, load_cases
 from tests.graph.conformance.judging import judge
 from tests.graph.conformance.report import op_page, summary
 
-REQUIRED = 800
 CASES_PER_PROGRAM = 24
 
 
@@ -25,7 +24,7 @@ def parse_arguments():
     parser.add_argument("pattern", nargs="?", help="run only the cases whose names this expression matches")
     parser.add_argument("--backend", default="opencl")
     parser.add_argument("--device")
-    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 16), help="processes")
+    parser.add_argument("--jobs", type=int, default=min(usable_cores(), 16), help="processes")
     parser.add_argument("--refusals", action="store_true", help="print the reason of each refusal")
     parser.add_argument("--write", type=Path, metavar="PAGE", help="write the op table, as docs/onnx-ops.md")
     arguments = parser.parse_args()

@@ -34,7 +34,9 @@ _CORRECTED = (
     "test_resize_downsample_scales_cubic_align_corners",
     "test_resize_downsample_scales_linear_align_corners",
 )
-LEFT_OUT = _CORRECTED if Version(onnx.__version__) < Version("1.24") else ()
+_IS_OLD = Version(onnx.__version__) < Version("1.24")
+LEFT_OUT = _CORRECTED if _IS_OLD else ()
+REQUIRED = 800 if _IS_OLD else 1620  # to pass on a device; older versions have fewer cases
 
 
 @attrs.frozen(eq=False)
