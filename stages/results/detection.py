@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from headrace.plain import plain
 from headrace.stages.results.boxes import Row
-from headrace.stages.results.masks import Mask
+from headrace.stages.results.masks import Mask, Segmentation
 from headrace.stages.results.values import BY_CONTENT, Box, Points, as_box, as_points
 
 Outputs = Mapping[str, NDArray[Any]]
@@ -35,12 +35,16 @@ def as_classifications(items: Iterable[Classification]) -> tuple[Classification,
     return tuple(items)
 
 
+def as_detections(items: Iterable["Detection"]) -> tuple["Detection", ...]:
+    return tuple(items)
+
+
 @attrs.frozen
 class Detection:
     """One object. `box` is (x1, y1, x2, y2) and each keypoint starts (x, y), in upright frame pixels.
 
     An oriented box has four `corners`, in turn around it, and `box` is the upright one that holds them.
-    `classifications`, `outputs` and `value` hold a second model's answer for its crop.
+    `detections`, `classifications`, `outputs` and `value` hold further models' answers for its crop.
     """
 
     label: str
@@ -56,6 +60,7 @@ class Detection:
     classifications: tuple[Classification, ...] = attrs.field(
         default=(), converter=as_classifications, kw_only=True
     )
+    detections: tuple["Detection", ...] = attrs.field(default=(), converter=as_detections, kw_only=True)
     outputs: Outputs = attrs.field(factory=dict, eq=BY_CONTENT, hash=False, kw_only=True)
     value: Any = attrs.field(default=None, eq=BY_CONTENT, hash=False, kw_only=True)
 
@@ -76,6 +81,8 @@ class Detection:
             data["mask"] = self.mask.to_dict()
         if self.classifications:
             data["classifications"] = [each.to_dict() for each in self.classifications]
+        if self.detections:
+            data["detections"] = [each.to_dict() for each in self.detections]
         write_answers(data, self.outputs, self.value)
         return data
 
@@ -86,7 +93,8 @@ class Detection:
             track_id=data.get("track_id"),
             keypoints=data.get("keypoints", ()),
             corners=data.get("corners"),
-            mask=Mask.from_dict(data["mask"]) if "mask" in data else None,
+            mask=Mask.from_dict(data["mask"]) if data.get("mask") else None,
+            detections=map(cls.from_dict, data.get("detections", ())),
             **read_answers(data),
         )
 
@@ -104,7 +112,7 @@ def detections_of(rows: Iterable[Row]) -> tuple[Detection, ...]:
     for row in rows:
         draft: Any = new(_Draft)
         draft.label, draft.class_id, draft.score, draft.box, draft.track_id, details = row
-        draft.keypoints = draft.classifications = ()
+        draft.keypoints = draft.classifications = draft.detections = ()
         draft.corners = draft.mask = draft.value = None
         draft.outputs = {}
         if details:
@@ -133,8 +141,29 @@ def write_answers(data: dict[str, Any], outputs: Outputs, value: Any) -> None:
         data["output_types"] = {
             name: {"dtype": array.dtype.name, "shape": list(array.shape)} for name, array in outputs.items()
         }
-    if value is not None:
+    if isinstance(value, tuple) and value and all(isinstance(each, Detection) for each in value):
+        data["value"], data["value_type"] = list(map(_as_a_value, value)), "detections"
+    elif isinstance(value, Segmentation):
+        data["value"], data["value_type"] = plain(value), "segmentation"
+    elif value is not None:
         data["value"] = plain(value)
+
+
+def _as_a_value(detection: Detection) -> dict[str, Any]:
+    """Format 1 gives a box inside a value these keys even when they are empty, and its mask a width."""
+    data = detection.to_dict()
+    data = dict(track_id=None, keypoints=[], mask=None, classifications=[], outputs={}, value=None) | data
+    if detection.mask is not None:
+        data["mask"] |= plain(detection.mask)
+    return data
+
+
+def _read_value(value: Any, kind: str | None) -> Any:
+    if kind == "detections":
+        return tuple(map(Detection.from_dict, value))
+    if kind == "segmentation":
+        return Segmentation(np.array(value["class_ids"], np.int32), value["box"])
+    return value
 
 
 def read_answers(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,5 +173,5 @@ def read_answers(data: Mapping[str, Any]) -> dict[str, Any]:
             name: np.array(data["outputs"][name], type["dtype"]).reshape(type["shape"])
             for name, type in data.get("output_types", {}).items()
         },
-        "value": data.get("value"),
+        "value": _read_value(data.get("value"), data.get("value_type")),
     }

@@ -5,7 +5,7 @@ import functools
 import io
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -87,13 +87,13 @@ def annotated(result: Drawable, longest_side: int | None = None) -> Image.Image:
     canvas = _Canvas(image, (image.width / width, image.height / height))
     if result.segmentation is not None:
         canvas.segmentation(result.segmentation, frame_size)
-    detections = [each for each in result.detections if all(map(math.isfinite, each.box))]
+    detections = [each for each in _with_nested(result.detections) if all(map(math.isfinite, each[0].box))]
     for layer in (canvas.mask, canvas.outline):
-        for detection in reversed(detections):  # the best on top
-            layer(detection)
+        for detection, colour in reversed(detections):  # the best on top
+            layer(detection, colour)
     canvas.legend(result)
-    for detection in detections:  # the best has the first choice of place
-        canvas.caption(detection)
+    for detection, colour in detections:  # the best has the first choice of place
+        canvas.caption(detection, colour)
     return image
 
 
@@ -101,6 +101,15 @@ def _image(result: Drawable) -> Image.Image:
     if result.image is None:
         raise UsageError("This result holds no image. Pass images=True to the pipeline, or to predict.")
     return Image.fromarray(result.image)
+
+
+def _with_nested(
+    detections: Sequence[Detection], colour: Colour | None = None
+) -> Iterator[tuple[Detection, Colour]]:
+    """What was found inside a box takes its colour, to show whose it is."""
+    for detection in detections:
+        yield detection, (own := colour or _colour(detection))
+        yield from _with_nested(detection.detections, own)
 
 
 def _colour(detection: Detection) -> Colour:
@@ -155,13 +164,12 @@ class _Canvas:
         overlay = Image.fromarray(colours).resize(self._image.size, Image.Resampling.NEAREST)
         self._image.paste(overlay, mask=overlay)
 
-    def mask(self, detection: Detection) -> None:
+    def mask(self, detection: Detection, colour: Colour) -> None:
         if detection.mask is not None:
             cover = Image.fromarray(detection.mask.to_array() * np.uint8(_TINT)).resize(self._image.size)
-            self._image.paste(_colour(detection), mask=cover)
+            self._image.paste(colour, mask=cover)
 
-    def outline(self, detection: Detection) -> None:
-        colour = _colour(detection)
+    def outline(self, detection: Detection, colour: Colour) -> None:
         if detection.corners and np.isfinite(detection.corners).all():
             ring = [self._point(x, y) for x, y in (*detection.corners, *detection.corners[:2])]
             self._draw.line(ring, colour, self._line, joint="curve")
@@ -179,8 +187,8 @@ class _Canvas:
         for point in points.values():
             self._draw.circle(point, 1.5 * self._line, _PAPER, _INK)
 
-    def caption(self, detection: Detection) -> None:
-        colour, name = _colour(detection), _short(detection.label)
+    def caption(self, detection: Detection, colour: Colour) -> None:
+        name = _short(detection.label)
         title = name if detection.track_id is None else f"{name} #{detection.track_id}"
         answers = [*map(_scored, detection.classifications[:1]), *_answer(detection.value)]
         tags = [_tag(f"{title}  {detection.score:.0%}", self._text_size, _INK, colour)]
