@@ -87,7 +87,7 @@ def annotated(result: Drawable, longest_side: int | None = None) -> Image.Image:
     canvas = _Canvas(image, (image.width / width, image.height / height))
     if result.segmentation is not None:
         canvas.segmentation(result.segmentation, frame_size)
-    detections = [each for each in _with_nested(result.detections) if all(map(math.isfinite, each[0].box))]
+    detections = [each for each in with_nested(result.detections) if all(map(math.isfinite, each[0].box))]
     for layer in (canvas.mask, canvas.outline):
         for detection, colour in reversed(detections):  # the best on top
             layer(detection, colour)
@@ -103,13 +103,13 @@ def _image(result: Drawable) -> Image.Image:
     return Image.fromarray(result.image)
 
 
-def _with_nested(
+def with_nested(
     detections: Sequence[Detection], colour: Colour | None = None
 ) -> Iterator[tuple[Detection, Colour]]:
     """What was found inside a box takes its colour, to show whose it is."""
     for detection in detections:
         yield detection, (own := colour or _colour(detection))
-        yield from _with_nested(detection.detections, own)
+        yield from with_nested(detection.detections, own)
 
 
 def _colour(detection: Detection) -> Colour:

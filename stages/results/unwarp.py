@@ -1,4 +1,6 @@
-"""What a model found in an aligned crop, brought from the crop's pixels to the frame's."""
+"""Brings what a model found in a crop to its place in the frame, through a warp."""
+
+import math
 
 import attrs
 import numpy as np
@@ -8,21 +10,24 @@ from headrace.stages.pictures.transform import Size
 from headrace.stages.pictures.warp import Warp, box_around
 from headrace.stages.results.detection import Detection
 from headrace.stages.results.masks import Mask, Segmentation, patch_counts
+from headrace.stages.results.values import Box
 
 _DECIMALS = 2
 
 
 def detection_in_frame(found: Detection, warp: Warp, frame_size: Size) -> Detection | None:
-    """Its box becomes an oriented one. None if that lies outside the frame."""
-    corners = warp.corners(found.box) if found.corners is None else warp.to_frame(found.corners)
-    x1, y1, x2, y2 = box = box_around(corners).clip(0, frame_size * 2)
-    if not (x1 < x2 and y1 < y2):
-        return None
-    keypoints = np.array(found.keypoints)
-    if keypoints.size:
-        keypoints[:, :2] = _rounded(warp.to_frame(keypoints[:, :2]))
-    mask = found.mask and _mask_in_frame(found.mask, box, warp, frame_size)
-    return attrs.evolve(found, box=_rounded(box), corners=_rounded(corners), keypoints=keypoints, mask=mask)
+    """From an aligned crop, so its box becomes an oriented one. None if that lies outside the frame."""
+    if found.corners is None:
+        found = attrs.evolve(found, corners=Warp().corners(found.box))
+    return _mapped(found, warp, frame_size)
+
+
+def carried(found: Detection, old: Box, new: Box, frame_size: Size) -> Detection | None:
+    """What was found inside the `old` box, now that this has moved to the `new` one."""
+    if old == new or not all(0 < box[2 + i] - box[i] < math.inf for box in (old, new) for i in (0, 1)):
+        return found
+    x, y = ((new[2 + i] - new[i]) / (old[2 + i] - old[i]) for i in (0, 1))
+    return _mapped(found, Warp((x, 0, new[0] - x * old[0]), (0, y, new[1] - y * old[1])), frame_size)
 
 
 def segmentation_in_frame(found: Segmentation, warp: Warp, input_size: Size) -> Segmentation:
@@ -34,6 +39,23 @@ def segmentation_in_frame(found: Segmentation, warp: Warp, input_size: Size) -> 
     xs = x1 + (np.arange(columns) + 0.5) * (x2 - x1) / columns
     ys = y1 + (np.arange(rows) + 0.5) * (y2 - y1) / rows
     return Segmentation(_cells_at(grid, _in_input(xs, ys, warp) / cell, outside=-1), box)
+
+
+def _mapped(found: Detection, warp: Warp, frame_size: Size) -> Detection | None:
+    outline = warp.corners(found.box) if found.corners is None else warp.to_frame(found.corners)
+    x1, y1, x2, y2 = box = _rounded(box_around(outline).clip(0, frame_size * 2))
+    if not (x1 < x2 and y1 < y2):
+        return None
+    keypoints = np.array(found.keypoints)
+    if keypoints.size:
+        keypoints[:, :2] = _rounded(warp.to_frame(keypoints[:, :2]))
+    return attrs.evolve(
+        found,
+        box=box,
+        corners=None if found.corners is None else _rounded(outline),
+        keypoints=keypoints,
+        mask=found.mask and _mask_in_frame(found.mask, box, warp, frame_size),
+    )
 
 
 def _mask_in_frame(mask: Mask, box: Array, warp: Warp, frame_size: Size) -> Mask:

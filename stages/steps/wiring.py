@@ -12,6 +12,7 @@ from headrace.pipeline.stage import check_stage
 from headrace.stages.models.classes import choose_classes
 from headrace.stages.models.heads.boxes import Detector
 from headrace.stages.models.heads.custom import UserHead
+from headrace.stages.models.heads.instances import Keypoints
 from headrace.stages.models.model import Model
 from headrace.stages.results.result import Result
 from headrace.stages.steps.crops import Crops
@@ -88,10 +89,8 @@ class ModelStep:
 class CropsStep:
     crops: Crops
     labels: frozenset[str] | None  # of the detections to crop
-
-    @property
-    def model(self) -> Model:
-        return self.crops.model
+    model: Model  # as `align` needs it
+    then: Sequence["CropsStep"]
 
 
 @attrs.frozen(eq=False)
@@ -111,11 +110,13 @@ class _Flow:
     port: Port | None  # None before the first model, where there is only a picture
     detectors: tuple[Model, ...] = ()
     trackers: frozenset[ModelStep] = frozenset()
+    inner_detectors: tuple[Model, ...] = ()  # their boxes lie inside those of the `detectors`
     is_edited: bool = False  # by a user's stage, which may have made boxes or ids of its own
 
 
-def check_wiring(chain: Sequence[Step]) -> list[CheckedStep]:
-    steps, flow = _Checker().chain(chain, _Flow("the source", None))
+def check_wiring(chain: Sequence[Step], stream_models: Sequence[Model] = ()) -> list[CheckedStep]:
+    """Some streams may have `stream_models` in place of the first model."""
+    steps, flow = _Checker(stream_models).chain(chain, _Flow("the source", None))
     _link(flow, "the pipeline's consumer", _RESULT)
     return steps
 
@@ -125,7 +126,9 @@ def model_steps(steps: Sequence[CheckedStep]) -> list[ModelStep | CropsStep]:
     for step in steps:
         if isinstance(step, ForkStep):
             found += model_steps([each for branch in step.branches for each in branch])
-        elif isinstance(step, ModelStep | CropsStep):
+        elif isinstance(step, CropsStep):
+            found += [step, *model_steps(step.then)]
+        elif isinstance(step, ModelStep):
             found.append(step)
     return found
 
@@ -139,8 +142,51 @@ def _link(flow: _Flow, taker: str, taken: Port) -> None:
     check_link(flow.giver, flow.port, taker, taken)
 
 
+def _detectors(models: Sequence[Model]) -> tuple[Model, ...]:
+    return tuple(model for model in models if isinstance(model.head, Detector | UserHead))
+
+
+def _crops_step(crops: Crops, flow: _Flow, may_have_tracks: bool) -> CropsStep:
+    model, name = crops.model, f"Crops({crops.model.name!r})"
+    if not (flow.detectors or flow.is_edited):
+        raise UsageError(f"{name} takes boxes, and {flow.giver} gives none. Put a detector before it.")
+    if crops.refresh and not may_have_tracks:
+        raise UsageError(f"refresh reuses a track's answer, and {name} follows no tracker. Add track=True.")
+    labels = _labels_to_crop(crops, flow)
+    if crops.align is not None:
+        if not (flow.is_edited or any(map(_may_give_keypoints, flow.detectors))):
+            raise UsageError(
+                f"align takes keypoints, and the boxes that reach {name} have none. Put it in the then of a "
+                "Crops whose model finds them, or leave align out."
+            )
+        target = attrs.evolve(model.feed.target, is_warped=True)
+        model = attrs.evolve(model, feed=attrs.evolve(model.feed, target=target))
+    inside = _Flow(name, _RESULT, _detectors([model]))
+    return CropsStep(crops, labels, model, [_crops_step(each, inside, may_have_tracks) for each in crops.then])
+
+
+def _may_give_keypoints(model: Model) -> bool:
+    return not isinstance(model.head, Detector) or isinstance(model.head.extra, Keypoints)
+
+
+def _labels_to_crop(crops: Crops, flow: _Flow) -> frozenset[str] | None:
+    if crops.classes is None:
+        return None
+    known = tuple(label for model in flow.detectors for label in model.labels or ())
+    for model in flow.inner_detectors:
+        for label in model.labels or ():
+            if label in crops.classes and label not in known:
+                raise UsageError(
+                    f"{model.name} finds {label!r} inside other boxes. To crop those, nest the steps: "
+                    f"Crops({model.name}, then=Crops({crops.model.name}))."
+                )
+    classes = choose_classes(known or None, crops.classes)
+    return frozenset(map(classes.label, classes.kept or ()))
+
+
 class _Checker:
-    def __init__(self) -> None:
+    def __init__(self, stream_models: Sequence[Model]) -> None:
+        self._stream_models = stream_models
         self._stages_seen: set[int] = set()
 
     def chain(self, chain: Sequence[Step], flow: _Flow) -> tuple[list[CheckedStep], _Flow]:
@@ -165,8 +211,7 @@ class _Checker:
                 "picture. Use Crops(model) to run it on the boxes, or a Fork to run both on the frame."
             )
         steps.append(ModelStep(model))
-        has_boxes = isinstance(model.head, Detector | UserHead)
-        return _Flow(f"model {model.name!r}", _RESULT, (model,) if has_boxes else ())
+        return _Flow(f"model {model.name!r}", _RESULT, _detectors([model, *self._stream_models]))
 
     def _tracker(self, tracker: Tracker, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
         previous = steps[-1] if steps else None
@@ -181,19 +226,9 @@ class _Checker:
     def _crops(self, crops: Crops, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
         name = f"Crops({crops.model.name!r})"
         _link(flow, name, _RESULT)
-        if not (flow.detectors or flow.is_edited):
-            raise UsageError(f"{name} takes boxes, and {flow.giver} gives none. Put a detector before it.")
-        if crops.refresh and not (flow.trackers or flow.is_edited):
-            raise UsageError(
-                f"refresh reuses a track's answer, and {name} follows no tracker. Add track=True."
-            )
-        labels = None
-        if crops.classes is not None:
-            known = tuple(label for model in flow.detectors for label in model.labels or ())
-            classes = choose_classes(known or None, crops.classes)
-            labels = frozenset(map(classes.label, classes.kept or ()))
-        steps.append(CropsStep(crops, labels))
-        return attrs.evolve(flow, giver=name, port=_RESULT)
+        steps.append(step := _crops_step(crops, flow, may_have_tracks=bool(flow.trackers) or flow.is_edited))
+        inner = _detectors([each.model for each in model_steps([step])])
+        return attrs.evolve(flow, giver=name, port=_RESULT, inner_detectors=flow.inner_detectors + inner)
 
     def _fork(self, fork: Fork, flow: _Flow, steps: list[CheckedStep]) -> _Flow:
         branches, ends = zip(*(self.chain(branch, flow) for branch in fork.branches), strict=True)
@@ -205,6 +240,7 @@ class _Checker:
             Port((Kind(tuple, tuple(end.port for end in ends)),)),
             tuple(dict.fromkeys(model for end in ends for model in end.detectors)),
             frozenset().union(*(end.trackers for end in ends)),
+            tuple(model for end in ends for model in end.inner_detectors),
             any(end.is_edited for end in ends),
         )
         if fork.join is not None:

@@ -17,7 +17,7 @@ from headrace.stages.execution.watch import DeviceWatch
 from headrace.stages.models.inference import Inference
 from headrace.stages.sources.capture import Capture
 from headrace.stages.steps.actors import Surroundings, model_actors
-from headrace.stages.steps.cascade import Cascade
+from headrace.stages.steps.cascade import cascade_steps
 from headrace.stages.steps.frames import Frames
 from headrace.stages.steps.reports import Reports
 from headrace.stages.steps.upload import Upload
@@ -81,9 +81,7 @@ class Assembly:
                 actors = model_actors(self.inferences[step], prefix, shared)
                 return [Split(frames.split, actors), Reports(f"{prefix}head", frames, step.tracker, images)]
             if isinstance(step, CropsStep):
-                cascade = Cascade(named("crops"), self.inferences[step], step.crops, step.labels)
-                actors = model_actors(self.inferences[step], f"{cascade.name}/", shared)
-                return [Split(cascade.split, actors), cascade]
+                return cascade_steps(step, self.inferences, named, shared)
             if isinstance(step, ForkStep):
                 return [Branches(list(map(chain_of, step.branches)))]
             return [StageActor(step, host)]
