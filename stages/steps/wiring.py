@@ -162,7 +162,9 @@ def _crops_step(crops: Crops, flow: _Flow, may_have_tracks: bool) -> CropsStep:
         target = attrs.evolve(model.feed.target, is_warped=True)
         model = attrs.evolve(model, feed=attrs.evolve(model.feed, target=target))
     inside = _Flow(name, _RESULT, _detectors([model]))
-    return CropsStep(crops, labels, model, [_crops_step(each, inside, may_have_tracks) for each in crops.then])
+    return CropsStep(
+        crops, labels, model, [_crops_step(each, inside, may_have_tracks) for each in crops.then]
+    )
 
 
 def _may_give_keypoints(model: Model) -> bool:
@@ -180,8 +182,12 @@ def _labels_to_crop(crops: Crops, flow: _Flow) -> frozenset[str] | None:
                     f"{model.name} finds {label!r} inside other boxes. To crop those, nest the steps: "
                     f"Crops({model.name}, then=Crops({crops.model.name}))."
                 )
-    classes = choose_classes(known or None, crops.classes)
-    return frozenset(map(classes.label, classes.kept or ()))
+    is_numbered = any(model.labels is None for model in flow.detectors[:1])  # ids are the first model's
+    labels = set[str]()
+    for name in crops.classes:
+        classes = choose_classes(None if is_numbered and str(name).isdecimal() else known or None, [name])
+        labels.update(map(classes.label, classes.kept or ()))
+    return frozenset(labels)
 
 
 class _Checker:

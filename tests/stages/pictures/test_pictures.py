@@ -154,3 +154,10 @@ def test_a_video_never_replaces_its_source(tmp_path):
     with VideoWriter(tmp_path) as videos, pytest.raises(UsageError, match="could overwrite"):
         videos.write(Result(stream="a", source=str(tmp_path / "a.mp4"), image=blank(16, 16)))
     assert (tmp_path / "a.mp4").read_text() == "precious"
+
+
+def test_a_box_inside_another_is_drawn_in_its_colour():
+    face = Detection("face", 3, 0.9, (120, 120, 180, 200))
+    _, picture = drawn(detections=[Detection("person", 0, 0.9, (40, 40, 280, 230), 7, detections=[face])])
+    _, alone = drawn(detections=[face])
+    assert np.abs(picture[160, 120] - picture[160, 40]).max() < 20 < np.abs(picture - alone)[160, 120].max()

@@ -49,6 +49,15 @@ FULL = Result(
 )
 
 
+NESTED = Result(
+    detections=[
+        attrs.evolve(FULL.detections[0], detections=[attrs.evolve(each, detections=[each])], value=value)
+        for each in FULL.detections
+        for value in (FULL.detections, FULL.segmentation)
+    ]
+)
+
+
 def with_mask(counts):
     detection = Detection("a", 0, 1, (0, 0, 1, 1)).to_dict() | {"mask": {"size": [2, 3], "counts": counts}}
     return Result().to_dict() | {"detections": [detection]}
@@ -59,7 +68,7 @@ def through_json(result):
 
 
 @pytest.mark.parametrize("copy", [through_json, lambda result: pickle.loads(pickle.dumps(result))])
-@pytest.mark.parametrize("result", [FULL, Result()])
+@pytest.mark.parametrize("result", [FULL, NESTED, Result()])
 def test_a_result_survives_storage(copy, result):
     restored = copy(result)
     assert restored == result

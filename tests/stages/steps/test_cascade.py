@@ -92,7 +92,8 @@ def test_classes_and_min_size_choose_the_boxes_and_answers_of_two_cascades_add_u
 def test_a_second_detectors_boxes_are_in_frame_pixels():
     steps = [Boxes([[("area", (32, 16, 96, 48))]]), Crops(square_finder())]
     (result,) = Run(number_reader(), {"a": [scene([(8, 8, 0), (50, 20, 1)])]}, then=steps).in_order
-    (square,) = result.detections[0].value
+    (square,) = result.detections[0].detections
+    assert result.detections[0].value == (square,)
     assert square.box == pytest.approx((50, 20, 50 + SIDE, 20 + SIDE), abs=0.6)
 
 

@@ -15,6 +15,7 @@ from headrace.gpu.pictures import outside, staging
 from tests.stages.models.networks import colour_classifier
 from tests.stages.sources.clips import Run, counting, mirror, number_reader, smooth, write
 from tests.stages.sources.hardware.stand_in import FAILS, SECONDS_IN_SOFTWARE
+from tests.streaming.people import crowd, person_finder, portraits
 from tests.streaming.scenes import COLOURS, scene, square_finder
 from tests.streaming.watching import workers_of
 
@@ -108,6 +109,17 @@ def test_crops_read_the_frame_on_the_device_in_a_batch_with_uploads(nvdec, tmp_p
         for name in ("cuda", "software")
     )
     assert ours == theirs and len(ours) >= 18
+    assert run.ends["cuda"].decoder == KEPT and not downloads
+
+
+def test_nested_and_aligned_crops_read_the_frame_on_the_device(nvdec, tmp_path, downloads, monkeypatch):
+    monkeypatch.setattr(staging, "needs_staging", lambda device: True)
+    frames = [crowd([(8 + 2 * step, 8, 40 * step)]).repeat(2, 0).repeat(2, 1) for step in range(6)]
+    path = write(tmp_path / "people.mp4", frames)
+    sources = {"software": path, "cuda": Source(path, hwaccel="cuda")}
+    run = Run(person_finder(), sources, then=portraits(), batch=4, **OPENCL)
+    assert run.field("cuda", "detections") == run.field("software", "detections")
+    assert all(people[0].detections[0].outputs["seen"].any() for people in run.field("cuda", "detections"))
     assert run.ends["cuda"].decoder == KEPT and not downloads
 
 
