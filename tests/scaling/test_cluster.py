@@ -28,6 +28,7 @@ from tests.scaling.nodes import Nodes, actors_of, kill_all
 from tests.stages.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
 from tests.stages.sources.clips import counting, number_reader
 from tests.stages.sources.live.rtsp import reserved_port
+from tests.streaming.people import crowd, person_finder, portraits
 from tests.streaming.watching import is_gone, wait_for
 
 FRAMES = 2000  # more than all buffers between a decoder and the consumer hold
@@ -79,6 +80,15 @@ def read_until(cluster, seen, condition):
     while not condition():
         result = next(cluster)
         seen[result.stream].append(result)
+
+
+def test_nested_and_aligned_crops_equal_those_of_one_process(nodes, tmp_path):
+    write_frames(tmp_path / "a.mp4", [crowd([(8 + step, 8, 40 * step)]) for step in range(6)])
+    with headrace.stream(person_finder(), tmp_path / "a.mp4", then=portraits(), **REFERENCE) as alone:
+        expected = list(alone)
+    with on(nodes, person_finder(), tmp_path / "a.mp4", then=portraits(), **REFERENCE) as cluster:
+        assert list(cluster) == expected
+    assert expected[-1].detections[0].detections[0].outputs["seen"].any()
 
 
 def test_results_equal_those_of_one_process(nodes, tmp_path):
