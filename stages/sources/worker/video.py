@@ -37,6 +37,8 @@ from headrace.stages.sources.worker.thinning import Thinning, can_thin
 _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg makes up 25 frames a second for these
 _DEMUX_ERRORS_IN_A_ROW = 100
 _LONGEST_OVERRUN = 1.0  # seconds by which a recording may outlast its header's word
+_MADE_UP_DURATION = 7 * 24 * 3600.0
+_MADE_UP_SIZES = {2**bits - 1 for bits in (31, 32, 63)} | {10**digits - 1 for digits in range(8, 19)}
 
 
 class Video:
@@ -113,11 +115,13 @@ class Video:
         # A URL of one picture is a camera's snapshot, new each time.
         if self._format == "image2" or self._format.endswith("_pipe"):
             return False
-        if self._container.size:
-            # Cameras that have to give a length make one up.
-            return self._format != "mpjpeg"
+        # Cameras that have to give a length or a duration make one up.
+        if self._format == "mpjpeg" or (self._format_name == "mjpeg" and self._job.live):
+            return False
+        if (size := self._container.size) and size not in _MADE_UP_SIZES:
+            return True
         # In fragments, the duration is only that of the first few.
-        if not self._duration or (self._format == MP4 and not self._track.frames):
+        if not 0 < self._duration < _MADE_UP_DURATION or (self._format == MP4 and not self._track.frames):
             return False
         self._proves_live_at = self._time_zero + self._duration + _LONGEST_OVERRUN
         return True

@@ -46,21 +46,23 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         way, _, name = self.path.rpartition("/")
         with contextlib.suppress(OSError):
             if name in BENT:
-                self._begin(BENT[name][0])
-                for number in range(250):
+                self._begin(BENT[name][0], 2**40 if way == "/long" else None)
+                for number in range(10 if way == "/long" else 250):
                     self.wfile.write(BENT[name][1](jpeg(number)))
                     time.sleep(0.04)
-            elif way in ("/drops", "/stalls"):
-                self._begin("video/mp4")
+            elif way in ("/drops", "/stalls", "/long"):
+                self._begin("video/mp4", 2**31 - 1 if way == "/long" else None)
                 self.wfile.write((self.server.folder / name).read_bytes())
                 time.sleep(5 if way == "/stalls" else 0)
             else:
                 super().do_GET()
 
-    def _begin(self, content_type):
+    def _begin(self, content_type, made_up_length):
         self.send_response(200)
         self.send_header("Content-Type", content_type)
         self.send_header("Connection", "close")
+        if made_up_length:
+            self.send_header("Content-Length", made_up_length)
         self.end_headers()
 
     def log_message(self, *_):
@@ -114,6 +116,16 @@ def test_fragmented_mp4_without_a_length_is_a_camera(tmp_path):
         assert "reconnecting" in watched.states(name) and is_rising([result.time for result in results])
         # No frame of the second connection is taken for one that has been sent already.
         assert all(result.value == result.frame % 50 for result in results) and results[-1].frame > 50
+
+
+def test_a_made_up_length_or_duration_does_not_make_a_camera_a_recording(tmp_path):
+    counting(tmp_path / "fragments.mp4", 10, container_options={"movflags": FRAGMENTS["go2rtc.mp4"]})
+    avi = counting(tmp_path / "a.avi", 10, codec="mjpeg", pix_fmt="yuvj420p").read_bytes()
+    frames_at = avi.index(b"strh") + 40  # FFmpeg writes 2**30 there when it cannot go back
+    (tmp_path / "a.avi").write_bytes(avi[:frames_at] + (2**30).to_bytes(4, "little") + avi[frames_at + 4 :])
+    paths = ["long/fragments.mp4", "long/boundary-after", "drops/a.avi"]
+    with serving(tmp_path) as server, reading({path: f"{server.url}/{path}" for path in paths}) as watched:
+        wait_for(lambda: all(watched.stream(path).received > 20 for path in paths))
 
 
 def test_mjpeg_however_it_is_bent(tmp_path):
