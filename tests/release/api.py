@@ -18,9 +18,18 @@ _NEVER_CALLED = {  # users are given one, or derive from it
 }
 _INTERNAL = {
     "Graph": {"consumers", "initial_states", "producers"},
-    "Metrics": {"collect"},
+    "Metrics": {"collect", "describe"},
     "Model": {"feed", "head"},
-    "Source": {"is_endless", "is_live", "kind", "label", "location", "may_be_a_camera", "stem"},
+    "Source": {
+        "ignored_settings",
+        "is_endless",
+        "is_live",
+        "kind",
+        "label",
+        "location",
+        "may_be_a_camera",
+        "stem",
+    },
     **{name: {"from_dict", "to_dict"} for name in ("Classification", "Detection", "Mask", "Segmentation")},
 }
 
