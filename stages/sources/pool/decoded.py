@@ -18,7 +18,7 @@ from headrace.pipeline.readers import Disconnected
 from headrace.stages.pictures.picture import Picture, PictureLayout
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Cursor
-from headrace.stages.sources.pool.hardware import Choice, Chooser
+from headrace.stages.sources.pool.hardware import Chooser, DecoderChoice
 from headrace.stages.sources.pool.memory import Slab, Slabs
 from headrace.stages.sources.pool.workers import Workers, send_descriptor
 from headrace.stages.sources.source import Source
@@ -119,7 +119,7 @@ class DecodedReader:
                 return
             cursor.begin_lap(stream, ended.step)
 
-    def _job(self, stream: Intake[Capture], choice: Choice) -> Job:
+    def _job(self, stream: Intake[Capture], choice: DecoderChoice) -> Job:
         source, cursor = self._source, self._cursor
         allowance, open_streams = self._shares(source)
         has_started = cursor.is_recording is False and cursor.position.frame > 0
@@ -162,7 +162,7 @@ class DecodedReader:
             )
             raise Disconnected(f"no decoder could be set up ({error.strerror}). {remedy}") from None
 
-    async def _converse(self, stream: Intake[Capture], choice: Choice) -> messages.Ended:
+    async def _converse(self, stream: Intake[Capture], choice: DecoderChoice) -> messages.Ended:
         ours, theirs = socket.socketpair()
         connection = trio.socket.from_stdlib_socket(ours)
         with theirs:

@@ -39,7 +39,7 @@ class Hardware:
         return OutsideMemory(self.device, self.gpu, size)
 
 
-class Choice(NamedTuple):
+class DecoderChoice(NamedTuple):
     hwaccel: str | None
     gpu: int | None  # on which the frames stay
     share_on_cores: float = 1.0  # of the open streams, as far as this one can tell
@@ -55,17 +55,17 @@ class Chooser:
         self._resumes_quickly = False
 
     @contextlib.contextmanager
-    def job(self) -> Iterator[Choice]:
+    def job(self) -> Iterator[DecoderChoice]:
         """Its body is cut short, without an error, if the stream should go on with another decoder."""
         hwaccel, balance = self._source.hwaccel, self._hardware.balance
         if hwaccel not in ("auto", "cuda") or self._hardware.gpu is None:
-            yield Choice(None if self._is_auto else hwaccel, None)
+            yield DecoderChoice(None if self._is_auto else hwaccel, None)
             return
         with balance.seated(self._seat):
             if self._seat.on_gpu:
-                yield Choice(hwaccel, self._hardware.gpu)
+                yield DecoderChoice(hwaccel, self._hardware.gpu)
             else:
-                yield Choice(None, None, 1 - balance.gpu_share if self._seat.suits_gpu else 1.0)
+                yield DecoderChoice(None, None, 1 - balance.gpu_share if self._seat.suits_gpu else 1.0)
 
     def opened(self, opened: Opened) -> None:
         source, seat = self._source, self._seat

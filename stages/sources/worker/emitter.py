@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from headrace.errors import SourceError
 from headrace.stages.sources.worker.gpu_memory import GpuPlanes
-from headrace.stages.sources.worker.link import Link
+from headrace.stages.sources.worker.link import PipelineLink
 from headrace.stages.sources.worker.messages import (
     DamagedPacket,
     Ended,
@@ -37,7 +37,7 @@ class ReachedEnd(Exception):
 
 
 class Emitter:
-    def __init__(self, job: Job, link: Link) -> None:
+    def __init__(self, job: Job, link: PipelineLink) -> None:
         self.job, self.link = job, link
         self.has_frames = False  # those before `start` too
         self._is_paced = self._sends_runs = False

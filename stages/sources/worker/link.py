@@ -35,7 +35,7 @@ class HungUp(BaseException):
     """The pipeline wants no more. Like a cancellation, this passes every handler of errors."""
 
 
-class Link:
+class PipelineLink:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._poller = select.poll()

@@ -13,7 +13,7 @@ import time
 
 from headrace.errors import SourceError
 from headrace.stages.sources.worker.emitter import Emitter
-from headrace.stages.sources.worker.link import HungUp, Link
+from headrace.stages.sources.worker.link import HungUp, PipelineLink
 from headrace.stages.sources.worker.playback import play
 
 # Files are decoded flat out on every core, which would keep the process that feeds the device waiting.
@@ -24,7 +24,7 @@ _GOODBYE_SECONDS = 0.3  # for readers to take leave of their cameras
 def run_job(descriptor: int) -> None:
     with socket.socket(fileno=descriptor) as connection, contextlib.suppress(HungUp):
         connection.setblocking(True)
-        link = Link(connection)
+        link = PipelineLink(connection)
         emitter = Emitter(link.receive_job(), link)
         is_heavy = not emitter.job.live and emitter.job.gpu is None
         if is_heavy and sys.platform == "linux":  # where it applies to this thread alone

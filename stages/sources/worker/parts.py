@@ -39,7 +39,7 @@ class _Part:
         self.following = Future["_Part | None"]()
 
 
-class Plan(NamedTuple):
+class LanePlan(NamedTuple):
     lanes: int
     threads: int  # of each lane's decoder
     room: int  # frames in each lane's queue
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 def plan_parts(
     steps: Iterator[Step], codec: av.VideoCodecContext, cores: int
-) -> tuple[Plan | None, Iterator[list[Step]]]:
+) -> tuple[LanePlan | None, Iterator[list[Step]]]:
     """Reads the first few parts. There is no plan for a file that is short, or has too few key frames.
 
     For n lanes to be busy, each must hold all of a part but an nth. So memory sets the number of lanes, and
@@ -63,7 +63,7 @@ def plan_parts(
     threads, length = round(cores * _THREADS_FOR_EACH_CORE), max(map(len, first))
     if (lanes := min((frames + length) // (length + _OVERLAP), threads)) < 2:
         return None, parts
-    return Plan(
+    return LanePlan(
         lanes, min(round(threads / lanes), MOST_THREADS), min(frames // lanes, 2 * length + _OVERLAP)
     ), parts
 
@@ -161,7 +161,7 @@ class Lanes:
     """Only the thread that reads `outputs` touches `parts`, and with it the file."""
 
     def __init__(
-        self, parts: Iterator[list[Step]], plan: Plan, new_decoder: Callable[[int], Decoder]
+        self, parts: Iterator[list[Step]], plan: LanePlan, new_decoder: Callable[[int], Decoder]
     ) -> None:
         self._parts, self._plan, self._new_decoder = parts, plan, new_decoder
         self._threads = ThreadPoolExecutor(plan.lanes, "headrace-lane")

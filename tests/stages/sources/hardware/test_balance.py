@@ -4,44 +4,44 @@ import pytest
 import trio
 from trio.testing import MockClock
 
-from headrace.stages.sources.pool.balance import Balance, Seat
+from headrace.stages.sources.pool.balance import Balance, Assignment
 
 TICK, OPENING = 0.1, 0.2
 
 
 def simulate(lengths, gpu, cores, model=float("inf"), refused=()):
-    """Seconds until all files have ended, and their seats. A side is its total rate, and one stream's."""
+    """Seconds until all files have ended, and their assignments. A side is its total rate, and one stream's."""
     balance, running = Balance(), set()
-    seats = [Seat(total=length, suits_gpu=index not in refused) for index, length in enumerate(lengths)]
+    assignments = [Assignment(total=length, suits_gpu=index not in refused) for index, length in enumerate(lengths)]
 
-    def rate(seat):
-        total, single = gpu if seat.on_gpu else cores
-        return min(single, total / sum(each.on_gpu == seat.on_gpu for each in running), model / len(running))
+    def rate(assignment):
+        total, single = gpu if assignment.on_gpu else cores
+        return min(single, total / sum(each.on_gpu == assignment.on_gpu for each in running), model / len(running))
 
-    async def play(seat):
+    async def play(assignment):
         done = 0
-        while done < seat.total:
-            with balance.seated(seat):
+        while done < assignment.total:
+            with balance.assigned(assignment):
                 await trio.sleep(OPENING)
-                seat.may_move = True
-                running.add(seat)
+                assignment.may_move = True
+                running.add(assignment)
                 try:
-                    while done < seat.total:
+                    while done < assignment.total:
                         await trio.sleep(TICK)
-                        seat.frame = done = done + rate(seat) * TICK
+                        assignment.frame = done = done + rate(assignment) * TICK
                 finally:
-                    running.remove(seat)
+                    running.remove(assignment)
 
     async def main():
         async with trio.open_nursery() as outer:
             outer.start_soon(balance.run)
             async with trio.open_nursery() as nursery:
-                for seat in seats:
-                    nursery.start_soon(play, seat)
+                for assignment in assignments:
+                    nursery.start_soon(play, assignment)
             outer.cancel_scope.cancel()
         return trio.current_time()
 
-    return trio.run(main, clock=MockClock(autojump_threshold=0)), seats
+    return trio.run(main, clock=MockClock(autojump_threshold=0)), assignments
 
 
 @pytest.mark.parametrize(
@@ -51,23 +51,23 @@ def simulate(lengths, gpu, cores, model=float("inf"), refused=()):
 )
 @pytest.mark.parametrize("lengths", [[15000] * 16, [10000, 14000] * 8], ids=["equal", "unequal"])
 def test_the_rates_add_up(gpu, cores, lengths):
-    seconds, seats = simulate(lengths, gpu, cores)
+    seconds, assignments = simulate(lengths, gpu, cores)
     assert sum(lengths) / seconds > 0.85 * (gpu[0] + cores[0])
-    assert sum(seat.moves for seat in seats) <= len(seats)
+    assert sum(assignment.moves for assignment in assignments) <= len(assignments)
 
 
 def test_nothing_moves_while_the_model_is_the_limit():
-    _, seats = simulate([2000] * 16, (7500, 1100), (5700, 2000), model=3000)
-    assert [seat.moves for seat in seats] == [0] * 16
-    assert sum(seat.on_gpu for seat in seats) == 12
+    _, assignments = simulate([2000] * 16, (7500, 1100), (5700, 2000), model=3000)
+    assert [assignment.moves for assignment in assignments] == [0] * 16
+    assert sum(assignment.on_gpu for assignment in assignments) == 12
 
 
 def test_a_file_alone_gets_the_cores():
-    _, (seat,) = simulate([9000], (7500, 1100), (5700, 3000))
-    assert (seat.on_gpu, seat.moves) == (False, 0)
+    _, (assignment,) = simulate([9000], (7500, 1100), (5700, 3000))
+    assert (assignment.on_gpu, assignment.moves) == (False, 0)
 
 
 def test_what_the_gpu_has_refused_stays_on_the_cores():
-    _, seats = simulate([3000] * 8, (7500, 1100), (1000, 1000), refused=range(4))
-    assert not any(seat.on_gpu or seat.moves for seat in seats[:4])
-    assert any(seat.on_gpu for seat in seats[4:])
+    _, assignments = simulate([3000] * 8, (7500, 1100), (1000, 1000), refused=range(4))
+    assert not any(assignment.on_gpu or assignment.moves for assignment in assignments[:4])
+    assert any(assignment.on_gpu for assignment in assignments[4:])
