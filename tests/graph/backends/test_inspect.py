@@ -15,8 +15,8 @@ from headrace import Engine
 from headrace.cli import main
 from headrace.gpu.driver.devices import select_device
 from tests.graph.backends.networks import residual_network
+from tests.graph.importers.tflite import files as tflite_files
 from tests.graph.quantization.models import Model
-from tests.graph.tflite import files as tflite_files
 from tests.stages.models.networks import colour_classifier, echo
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydot.dot_parser")

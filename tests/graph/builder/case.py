@@ -116,7 +116,7 @@ def evaluate(graph, *arrays):
 def tflite_model():
     """An empty model for LiteRT to run."""
     pytest.importorskip("ai_edge_litert")
-    from tests.graph.tflite.files import Model
+    from tests.graph.importers.tflite.files import Model
 
     return Model()
 

@@ -8,7 +8,7 @@ from headrace.errors import HeadraceError, ModelError
 from headrace.graph.importers import read_model
 from headrace.graph.ops.opaque import Opaque
 from headrace.graph.passes import simplify
-from tests.graph.onnx.together import run_together
+from tests.graph.importers.onnx.together import run_together
 
 
 class Verdict(NamedTuple):

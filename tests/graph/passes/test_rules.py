@@ -7,7 +7,7 @@ import pytest
 from headrace.graph.importers import read_model
 from headrace.graph.passes import simplify
 from headrace.graph.reference import Interpreter
-from tests.graph.onnx.models import assert_same, floats, parsed, with_feeds
+from tests.graph.importers.onnx.models import assert_same, floats, parsed, with_feeds
 
 RNG = np.random.default_rng(0)
 CONSTANTS = {

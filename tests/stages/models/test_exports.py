@@ -12,7 +12,7 @@ from headrace import ModelError, UsageError
 from headrace.graph.tensor import TensorType
 from headrace.graph.writer import GraphWriter
 from headrace.stages.models.heads.grids import cells
-from tests.graph.tflite.files import Model
+from tests.graph.importers.tflite.files import Model
 from tests.stages.models.exports import (
     crowd,
     graph_of,

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from tests.stages.sources import recordings
+from tests.stages.sources.worker import recordings
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 import headrace
 from tests.stages.sources.clips import Run, counting, mirror, number_reader, numbered
-from tests.stages.sources.recordings import moving
+from tests.stages.sources.worker.recordings import moving
 
 SIZE = (128, 128)
 PICTURE = Image.fromarray(

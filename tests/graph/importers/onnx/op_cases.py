@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tests.graph.onnx.models import Fixed, fixed, floats, one_node, parsed, weights, with_feeds
+from tests.graph.importers.onnx.models import Fixed, fixed, floats, one_node, parsed, weights, with_feeds
 
 COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")

@@ -14,7 +14,7 @@ from headrace.gpu.driver.devices import select_device
 from headrace.gpu.pictures import outside, staging
 from tests.stages.models.networks import colour_classifier
 from tests.stages.sources.clips import Run, counting, mirror, number_reader, smooth, write
-from tests.stages.sources.hardware.stand_in import FAILS, SECONDS_IN_SOFTWARE
+from tests.stages.sources.pool.hardware.stand_in import FAILS, SECONDS_IN_SOFTWARE
 from tests.streaming.people import crowd, person_finder, portraits
 from tests.streaming.scenes import COLOURS, scene, square_finder
 from tests.streaming.watching import workers_of

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from headrace.graph.importers import read_model
-from tests.graph.onnx.models import assert_same
-from tests.graph.onnx.op_cases import FAMILIES
-from tests.graph.onnx.together import run_together
+from tests.graph.importers.onnx.models import assert_same
+from tests.graph.importers.onnx.op_cases import FAMILIES
+from tests.graph.importers.onnx.together import run_together
 
 each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 

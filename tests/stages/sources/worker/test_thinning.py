@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from tests.stages.sources.jobs import count_decoding, run_job
-from tests.stages.sources.recordings import FRAMES, NAMES, scratched
+from tests.stages.sources.worker.jobs import count_decoding, run_job
+from tests.stages.sources.worker.recordings import FRAMES, NAMES, scratched
 
 
 def sampled(frames, fps):

@@ -9,8 +9,16 @@ from headrace.errors import ModelError
 from headrace.graph.importers import read_model
 from headrace.graph.importers.onnx.functions import LATEST_OPSET
 from headrace.graph.writer import MAX_NODES
-from tests.graph.onnx.models import assert_same, fixed, floats, one_node, parsed, weights, with_feeds
-from tests.graph.onnx.op_cases import FAMILIES
+from tests.graph.importers.onnx.models import (
+    assert_same,
+    fixed,
+    floats,
+    one_node,
+    parsed,
+    weights,
+    with_feeds,
+)
+from tests.graph.importers.onnx.op_cases import FAMILIES
 
 RNG = np.random.default_rng(0)
 IMAGE = floats(RNG, 1, 2, 4, 4)

@@ -7,8 +7,8 @@ import pytest
 
 from headrace import Engine
 from headrace.graph.importers.tflite import CONVERTERS
-from tests.graph.tflite import float_cases, quantized_cases
-from tests.graph.tflite.files import model_of
+from tests.graph.importers.tflite import float_cases, quantized_cases
+from tests.graph.importers.tflite.files import model_of
 from tests.support.paths import ROOT
 
 GROUPS = float_cases.GROUPS | quantized_cases.GROUPS

@@ -11,8 +11,8 @@ from headrace import Engine
 from headrace.errors import ModelError, UsageError
 from headrace.graph.importers import MAX_FILE_BYTES, read_model
 from headrace.graph.tensor import Quantization
-from tests.graph.tflite import float_cases
-from tests.graph.tflite.files import Model, Table, model_of
+from tests.graph.importers.tflite import float_cases
+from tests.graph.importers.tflite.files import Model, Table, model_of
 
 
 def run(path, feeds, **settings):

@@ -8,7 +8,7 @@ import pytest
 
 import headrace
 from tests.stages.sources.clips import Run, echo, write
-from tests.stages.sources.test_forms import joined
+from tests.stages.sources.worker.test_forms import joined
 
 WHITE = np.full((64, 64, 3), 255, np.uint8)
 

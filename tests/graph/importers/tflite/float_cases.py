@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tests.graph.tflite.files import Table
+from tests.graph.importers.tflite.files import Table
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4

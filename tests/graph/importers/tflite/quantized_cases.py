@@ -3,7 +3,7 @@
 import numpy as np
 from tflite import TensorType
 
-from tests.graph.tflite.float_cases import RELU, RELU6, SAME, TANH, VALID
+from tests.graph.importers.tflite.float_cases import RELU, RELU6, SAME, TANH, VALID
 
 
 def _eight_bits(dtype, scale, offset=0):

@@ -7,7 +7,7 @@ import pytest
 from headrace.gpu.driver import cuda, direct
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.pictures import outside
-from tests.stages.sources.hardware import stand_in as fake
+from tests.stages.sources.pool.hardware import stand_in as fake
 from tests.support.paths import ROOT
 
 

@@ -11,9 +11,9 @@ from headrace import Source
 from headrace.stages.sources.worker import parts
 from headrace.stages.sources.worker.link import HungUp
 from tests.stages.sources.clips import Run, counting, number_reader
-from tests.stages.sources.jobs import count_decoding, run_job
-from tests.stages.sources.recordings import FRAMES, NAMES, scratched
-from tests.stages.sources.test_forms import joined
+from tests.stages.sources.worker.jobs import count_decoding, run_job
+from tests.stages.sources.worker.recordings import FRAMES, NAMES, scratched
+from tests.stages.sources.worker.test_forms import joined
 
 WITHOUT_A_CLEAN_CUT = {"refresh.mp4", "one-key.mp4"}
 

@@ -5,9 +5,9 @@ import pytest
 
 from headrace import Engine, HeadraceError
 from headrace.graph.importers import read_model
-from tests.graph.tflite.damage import damaged_bytes, damaged_fields
-from tests.graph.tflite.files import model_of
-from tests.graph.tflite.test_operators import CASES
+from tests.graph.importers.tflite.damage import damaged_bytes, damaged_fields
+from tests.graph.importers.tflite.files import model_of
+from tests.graph.importers.tflite.test_operators import CASES
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,8 +9,8 @@ import pytest
 import headrace
 from headrace.errors import ModelError
 from headrace.graph.importers import read_model
-from tests.graph.onnx.damage import damaged
-from tests.graph.onnx.op_cases import FAMILIES
+from tests.graph.importers.onnx.damage import damaged
+from tests.graph.importers.onnx.op_cases import FAMILIES
 
 LARGEST_TO_RUN = 10**5  # damage can make a model that is valid but huge
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.graph.tflite.files import Table
+from tests.graph.importers.tflite.files import Table
 
 _EXTREMES = [0, 1, -1, 2, 3, 7, 255, -128, 4096, 65536, 2**24, 2**31 - 1, -(2**31)]
 _ODD_REALS = [0.0, -1.0, 1e-45, 1e-30, 3e38, np.inf, np.nan]

@@ -8,7 +8,7 @@ from onnx import helper
 import headrace
 from headrace.errors import ModelError, UsageError
 from headrace.graph.importers import read_model
-from tests.graph.onnx.models import expected_outputs, floats, parsed, with_feeds
+from tests.graph.importers.onnx.models import expected_outputs, floats, parsed, with_feeds
 
 RNG = np.random.default_rng(0)
 WEIGHTS = floats(RNG, 4, 3)
