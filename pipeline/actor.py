@@ -123,10 +123,11 @@ class SupervisedActor(Generic[AnyBatch]):
         self._frames += len(items)
         last_failure = None
         for item in items:
-            if item.error is not None:
+            if item.error is None:
+                if self._failures_in_a_row or self._budget_spent:
+                    self._note_success()
+            elif item.stream.policy.is_sequence:  # a single picture's error is its caller's alone
                 last_failure = self._note_failure(item, item.error)
-            elif self._failures_in_a_row or self._budget_spent:
-                self._note_success()
         return last_failure
 
     def _note_success(self) -> None:

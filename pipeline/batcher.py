@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Callable
 from typing import Any, Generic
 
 import trio
@@ -11,9 +12,11 @@ from headrace.pipeline.intake import Intake
 from headrace.pipeline.item import Item, Offered
 from headrace.pipeline.stream import Stream
 
+_MOST_COST = 4  # of a batch, in full batches of ordinary frames: enough to keep the model's batches full
+
 
 class Batcher(Generic[Offered]):
-    """Start-time fair queueing: each frame moves its stream's turn on by 1 / weight."""
+    """Start-time fair queueing: each frame moves its stream's turn on by its cost over its weight."""
 
     def __init__(self, size: int, slots: int, run: int = 1) -> None:
         """In its turn a stream gets up to `run` frames in, which costs less than one at a time."""
@@ -23,6 +26,7 @@ class Batcher(Generic[Offered]):
         self._backlogged: dict[Intake[Offered], None] = {}
         self._ended: list[Stream] = []
         self._turn = 0.0
+        self.are_streams_held: Callable[[], bool] = lambda: False  # single pictures never are
         self._sleeper = trio.lowlevel.ParkingLot()
         self._offers_until_wake = math.inf
 
@@ -52,6 +56,11 @@ class Batcher(Generic[Offered]):
             stream.drop_waiting("ended")
             self._note_empty(stream)
             self.wake()
+
+    def withdraw(self, stream: Intake[Offered], item: Item[Offered]) -> None:
+        stream.waiting.remove(item)
+        if not stream.waiting:
+            self._note_empty(stream)
 
     def free_slot(self, batch: Batch[Offered]) -> None:
         if batch.slot is not None:
@@ -86,9 +95,12 @@ class Batcher(Generic[Offered]):
         await self._sleeper.park()
 
     def _eligible(self) -> list[Intake[Offered]]:
+        if self.are_streams_held():
+            return [each for each in self._backlogged if not each.policy.is_sequence]
         # A live stream has one frame for a batch however heavy it is, so lighter ones must sit batches out.
         horizon = min(
-            (each.turn + 1 / each.policy.weight for each in self._backlogged if each.policy.live), default=0.0
+            (each.turn + each.cost / each.policy.weight for each in self._backlogged if each.policy.live),
+            default=0.0,
         )
         return [
             each
@@ -101,16 +113,19 @@ class Batcher(Generic[Offered]):
         order = [(stream.turn, place, stream) for place, stream in enumerate(streams)]
         heapq.heapify(order)
         items: list[Item[Offered]] = []
-        while order and len(items) < self.size:
+        budget: float = _MOST_COST * self.size
+        while order and len(items) < self.size and budget > 0:
             turn, place, stream = heapq.heappop(order)
             waiting, policy = stream.waiting, stream.policy
             if now - waiting[0].arrived > policy.max_age:
                 stream.drop_waiting("stale")
             else:
-                count = int(min(self._run, self.size - len(items), len(waiting), stream.room))
+                run = math.ceil(self._run / max(stream.cost, 1))
+                count = int(min(run, self.size - len(items), len(waiting), stream.room))
+                budget -= count * stream.cost
                 items += [waiting.popleft() for _ in range(count)]
                 stream.admitted += count
-                stream.turn = turn + count / policy.weight
+                stream.turn = turn + count * stream.cost / policy.weight
                 self._turn = max(self._turn, turn)
             if not waiting:
                 self._note_empty(stream)

@@ -47,7 +47,7 @@ class Item(Generic[Offered]):
 
     def fail(self, error: Exception) -> None:
         self.error = error
-        if isinstance(error, SourceError):
+        if isinstance(error, SourceError) and self.stream.policy.is_sequence:
             self.stream.last_wanted = min(self.stream.last_wanted, self.index)
 
 

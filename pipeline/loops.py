@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import trio
 
@@ -25,6 +25,28 @@ class Event(Protocol):
     def set(self) -> None: ...
 
     async def wait(self) -> object: ...
+
+
+class Call(NamedTuple, Generic[T]):
+    """Work under way on another thread. A waiter who gives up cancels it."""
+
+    future: Future[T]
+    cancel: Callback
+
+    async def result(self) -> T:
+        try:
+            await settled(self.future)
+        except BaseException:
+            self.cancel()
+            raise
+        return self.future.result()
+
+    def block(self) -> T:
+        try:
+            return self.future.result()
+        finally:
+            if not self.future.done():
+                self.cancel()
 
 
 class Loop(ABC):
@@ -48,8 +70,8 @@ class Loop(ABC):
     def _spawn(self, function: Callable[[], Awaitable[None]], on_exit: Callback) -> Callback:
         """Start a task, on the loop's own thread. Returns what cancels it."""
 
-    async def run(self, function: Callable[[], Awaitable[T]]) -> T:
-        """From a trio task on any thread, await `function` on this loop. Cancellation crosses over."""
+    def start(self, function: Callable[[], Awaitable[T]]) -> Call[T]:
+        """From any thread, start `function` on this loop."""
         future: Future[T] = Future()
         cancels: list[Callback] = []
 
@@ -67,14 +89,17 @@ class Loop(ABC):
 
         if not self.call_soon(lambda: cancels.append(self._spawn(settle, on_exit))):
             on_exit()
+        return Call(future, lambda: self.call_soon(lambda: cancels[0]()))
+
+    async def run(self, function: Callable[[], Awaitable[T]]) -> T:
+        """From a trio task on any thread, await `function` on this loop. Cancellation crosses over."""
+        call = self.start(function)
         try:
-            await settled(future)
+            return await call.result()
         except trio.Cancelled:
-            self.call_soon(lambda: cancels[0]())
             with trio.move_on_after(CLEANUP_SECONDS, shield=True):
-                await settled(future)
+                await settled(call.future)
             raise
-        return future.result()
 
 
 class TrioLoop(Loop):

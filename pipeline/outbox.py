@@ -37,6 +37,7 @@ class Outbox:
         self._emptied = Signal()
         self.changed = Signal()
         self.streams_left = 0  # whose end has not been taken
+        self.is_overfull = False  # as it may be, to let an answer to `predict` through
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -49,12 +50,17 @@ class Outbox:
         with self._lock:
             self.streams_left += 1
 
-    async def wait_for_room(self) -> None:
-        await self._emptied.wait_until(lambda: len(self._entries) < self._capacity)
+    async def wait_for_room(self, unless: Callable[[], object] = bool) -> None:
+        await self._emptied.wait_until(lambda: len(self._entries) < self._capacity or unless())
+
+    def wake(self) -> None:
+        """The `unless` of a wait may have come true."""
+        self._emptied.notify()
 
     def put(self, entries: Iterable[Delivery | Stream]) -> None:
         with self._lock:
             self._entries.extend(entries)
+            self.is_overfull |= len(self._entries) >= 2 * self._capacity
         self.changed.notify()
 
     def take(self) -> Delivery | Stream | None:
@@ -62,10 +68,10 @@ class Outbox:
         with self._lock:
             if not self._entries:
                 return None
-            entry, was_capped = self._entries.popleft(), False
+            entry, was_held = self._entries.popleft(), False
             if isinstance(entry, Delivery):
                 stream, latency = entry.stream, entry.latency
-                was_capped = stream.is_capped and stream.room <= 0
+                was_held = stream.is_capped and stream.room <= 0
                 stream.delivered += 1
                 stream.latency_seconds += latency
                 self._latencies.append(latency)
@@ -73,7 +79,9 @@ class Outbox:
                 self.streams_left -= 1
             # Waking the pipeline for every result would cost more than the result.
             has_got_room = len(self._entries) == self._capacity // 2
-        if was_capped:
+            if has_got_room and self.is_overfull:
+                was_held, self.is_overfull = True, False
+        if was_held:
             self._wake_batcher()
         if has_got_room:
             self._emptied.notify()
@@ -90,6 +98,7 @@ class Outbox:
                     entry.stream.count_lost()
                 else:
                     self._entries.append(entry)
+            self.is_overfull &= len(self._entries) >= self._capacity
         self._emptied.notify()
 
 

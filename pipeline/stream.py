@@ -26,6 +26,7 @@ class Policy:
     timeout: float = math.inf  # of silence, before the connection is given up
     retries: float = 0  # failed attempts in a row to put up with
     takes_turns: bool = False  # it will end by itself, so it can wait until fewer such streams are open
+    is_sequence: bool = True  # false for unrelated pictures, between which nothing may be remembered
 
 
 class Stream:
@@ -42,6 +43,7 @@ class Stream:
         self.dropped: Counter[DropReason] = Counter()
         self.admitted = self.lost_after_admission = 0
         self.latency_seconds = 0.0
+        self.cost = 1.0  # the model's time that one of its frames takes, as a multiple of an ordinary frame's
         self.total: int | None = None
         self.decoder: str | None = None
         self.trouble: str | None = None

@@ -1,7 +1,7 @@
 """The supervisor owns every task of a pipeline, and sees each frame, slot and lease home."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, Generic
 
 import trio
@@ -16,6 +16,7 @@ from headrace.pipeline.item import Item, Offered, release
 from headrace.pipeline.loops import TrioLoop
 from headrace.pipeline.outbox import Delivery, Outbox
 from headrace.pipeline.readers import Reader, read_to_end
+from headrace.pipeline.requests import Requests
 from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
 from headrace.pipeline.stream import Policy, Stream
@@ -59,6 +60,8 @@ class Supervisor(Generic[Offered]):
         self._chain = linked(steps, self._supervise)
         loop = TrioLoop()
         self.outbox = Outbox(max(2 * batcher.size, 16), lambda: loop.call_soon(batcher.wake))
+        self.requests = Requests(batcher, self.outbox.wake)
+        batcher.are_streams_held = lambda: self.outbox.is_overfull
         self.roster = Roster[Intake[Offered]](max_open, failure_level)
         self._intakes: dict[Stream, Intake[Offered]] = {}  # of the streams whose end has not passed
         self._batches: set[Batch[Offered]] = set()
@@ -80,7 +83,15 @@ class Supervisor(Generic[Offered]):
             with trio.CancelScope(shield=True):
                 await self._wind_up()
 
-    def add(self, name: str, source: str, reader: Reader[Offered], policy: Policy) -> None:
+    def add(
+        self,
+        name: str,
+        source: str,
+        reader: Reader[Offered],
+        policy: Policy,
+        get_ready: Callable[[Stream], Awaitable[None]] | None = None,
+    ) -> Stream:
+        """Reading waits for `get_ready`, and the stream fails if that does."""
         if self._nursery is None:
             raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
         roster, nursery = self.roster, self._nursery
@@ -92,10 +103,11 @@ class Supervisor(Generic[Offered]):
 
         def start() -> None:
             self._batcher.open(stream)
-            nursery.start_soon(self._read, stream, reader)
+            nursery.start_soon(self._read, stream, reader, get_ready)
 
         self.outbox.expect_stream()
         roster.enrol(stream, start)
+        return stream
 
     def remove(self, name: str) -> None:
         """No result of the stream is delivered after this. Its frames drain in the background."""
@@ -123,9 +135,17 @@ class Supervisor(Generic[Offered]):
         self._actors[name] = supervised = SupervisedActor(actor, name, self._fail, self._on_batch)
         return supervised
 
-    async def _read(self, stream: Intake[Offered], reader: Reader[Offered]) -> None:
+    async def _read(
+        self,
+        stream: Intake[Offered],
+        reader: Reader[Offered],
+        get_ready: Callable[[Stream], Awaitable[None]] | None,
+    ) -> None:
         with self.roster.open[stream]:
             try:
+                if get_ready is not None:
+                    stream.enter("connecting")
+                    await get_ready(stream)
                 await read_to_end(stream, reader)
             except Exception as error:
                 failure = SourceError(f"Cannot read {stream.source}: {describe(error)}.")
@@ -154,9 +174,13 @@ class Supervisor(Generic[Offered]):
             del batch
 
     async def _deliver(self, batch: Batch[Offered]) -> None:
-        await self.outbox.wait_for_room()
+        # Whoever waits for an answer may be the consumer, which will make no room meanwhile.
+        await self.outbox.wait_for_room(unless=lambda: self.requests.unanswered)
         self._batches.remove(batch)
         wanted, now = batch.wanted(), trio.current_time()
+        if self.requests.unanswered:
+            self.requests.answer(batch.items)
+            wanted = [item for item in wanted if item.stream is not self.requests]
         self._on_ready(wanted)
         deliveries = [
             Delivery(each.stream, each.index, each.time, now - each.arrived, each.value) for each in wanted
@@ -183,6 +207,7 @@ class Supervisor(Generic[Offered]):
         self.roster.retire(stream)
 
     async def _wind_up(self) -> None:
+        self.requests.close()
         async with trio.open_nursery() as nursery:
             for actor in self._actors.values():
                 nursery.start_soon(actor.close)

@@ -26,7 +26,8 @@ class States:
     def update(self, items: Sequence[Item[Offered]], outputs: Mapping[str, Array]) -> None:
         for name, output in self._outputs.items():
             for item, value in zip(items, outputs[output], strict=True):
-                self._latest[item.stream, name] = item.generation, value.copy()
+                if item.stream.policy.is_sequence:
+                    self._latest[item.stream, name] = item.generation, value.copy()
 
     def forget(self, stream: Stream) -> None:
         for name in self._initial:
