@@ -73,7 +73,7 @@ def require_placed(placements: Mapping[Node, Placement]) -> dict[Node, str]:
 def cut(graph: Graph, backends: Mapping[Node, str], count: int) -> list[Subgraph]:
     """`count` subgraphs of balanced cost; more if backends alternate, and fewer if nodes run out."""
     runs = _runs(graph, backends)
-    costs = [sum(map(_cost, run)) for run in runs]
+    costs = [sum(map(cost, run)) for run in runs]
     shares = [1] * len(runs)
     for _ in range(min(count, len(graph.nodes)) - len(runs)):
         divisible = [i for i, run in enumerate(runs) if shares[i] < len(run)]
@@ -111,7 +111,7 @@ def _is_usually_fused(node: Node) -> bool:
     return isinstance(node.op, Elementwise | Cast | Movement)
 
 
-def _cost(node: Node) -> int:
+def cost(node: Node) -> int:
     written = 0 if _is_usually_fused(node) else sum(output.type.size for output in node.outputs)
     return 1 + node.flops + _FLOPS_PER_ELEMENT * written
 
@@ -119,7 +119,7 @@ def _cost(node: Node) -> int:
 def _balanced(nodes: Sequence[Node], count: int) -> list[Sequence[Node]]:
     if count == 1:
         return [nodes]
-    cost_before = np.cumsum([0, *map(_cost, nodes)], dtype=float)
+    cost_before = np.cumsum([0, *map(cost, nodes)], dtype=float)
     crossing = _crossing_bytes(nodes)
     places = [i for i in range(1, len(nodes)) if not _is_usually_fused(nodes[i])]
     if len(places) < count - 1:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Callback = Callable[[], object]
 
 CLEANUP_SECONDS = 0.4  # for a user's code to tidy up once it has been told to stop
+_CUT_OFF = "its task was cancelled, or its event loop has closed"
 
 
 class Event(Protocol):
@@ -70,7 +71,7 @@ class Loop(ABC):
     def _spawn(self, function: Callable[[], Awaitable[None]], on_exit: Callback) -> Callback:
         """Start a task, on the loop's own thread. Returns what cancels it."""
 
-    def start(self, function: Callable[[], Awaitable[T]]) -> Call[T]:
+    def start(self, function: Callable[[], Awaitable[T]], if_cut_off: str = _CUT_OFF) -> Call[T]:
         """From any thread, start `function` on this loop."""
         future: Future[T] = Future()
         cancels: list[Callback] = []
@@ -85,7 +86,7 @@ class Loop(ABC):
 
         def on_exit() -> None:
             if not future.done():
-                future.set_exception(PipelineError("its task was cancelled, or its event loop has closed"))
+                future.set_exception(PipelineError(if_cut_off))
 
         if not self.call_soon(lambda: cancels.append(self._spawn(settle, on_exit))):
             on_exit()

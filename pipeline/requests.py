@@ -1,5 +1,6 @@
 """Single pictures that callers wait for. They share batches with the streams, but pass by the outbox."""
 
+import contextvars
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from headrace.pipeline.stream import Policy
 
 MAX_REQUESTS = 1024
 CLOSED = "The pipeline has closed. Open a new one."
+
+is_in_a_stage = contextvars.ContextVar("is_in_a_stage", default=False)  # where waiting would never end
 
 
 def check_room(unanswered: int) -> None:

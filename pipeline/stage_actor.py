@@ -10,6 +10,7 @@ from headrace.pipeline.batch import Batch
 from headrace.pipeline.item import Item, Offered
 from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.ports import ports
+from headrace.pipeline.requests import is_in_a_stage
 from headrace.pipeline.stage import Frame, Stage, is_async
 from headrace.pipeline.stream import Stream
 
@@ -17,8 +18,11 @@ Steps = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StageActor(Actor[Batch[Offered]]):
-    def __init__(self, stage: Stage[Any, Any], host: Loop) -> None:
-        self.name = stage.name
+    def __init__(
+        self, stage: Stage[Any, Any], host: Loop, stand_in: Callable[[Any], object] | None = None
+    ) -> None:
+        """The stage sees only streams. Single pictures pass it by, or go through its `stand_in`."""
+        self.name, self._stand_in = stage.name, stand_in
         self._stage, self._host, self._is_async = stage, host, is_async(stage)
         self._gives = ports(stage)[1]
         self._classes = self._gives.classes or object
@@ -47,10 +51,14 @@ class StageActor(Actor[Batch[Offered]]):
             await self._lane.run(lambda: _run_without_a_loop(steps()))
 
     async def _process_batch(self, batch: Batch[Offered]) -> None:
+        is_in_a_stage.set(True)
         for item in batch.items:
             if item.is_wanted and not self._is_stopping:
                 try:
-                    await self._process(item)
+                    if item.stream.policy.is_sequence:
+                        await self._process(item)
+                    elif self._stand_in:
+                        item.value = self._stand_in(item.value)
                 except Exception as error:
                     item.fail(error)
         for stream in batch.ended:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from headrace.stages.results.result import Result
     from headrace.stages.sinks.videos import VideoWriter
     from headrace.stages.sources.source import Source
+    from headrace.stages.sources.views import Motion, Tiles
     from headrace.stages.steps.crops import Crops
     from headrace.stages.steps.wiring import Fork
     from headrace.stages.tracking.settings import Tracker
@@ -50,6 +51,7 @@ __all__ = [
     "Metrics",
     "Model",
     "ModelError",
+    "Motion",
     "Pipeline",
     "PipelineError",
     "Preview",
@@ -64,6 +66,7 @@ __all__ = [
     "StreamEvent",
     "StreamStatistics",
     "Tensor",
+    "Tiles",
     "Tracker",
     "UsageError",
     "VideoWriter",
@@ -95,6 +98,7 @@ _NAMES_BY_MODULE = {
     "stages.results.result": ["Result"],
     "stages.tracking.settings": ["Tracker"],
     "stages.sources.source": ["Source"],
+    "stages.sources.views": ["Motion", "Tiles"],
     "stages.steps.wiring": ["Fork"],
     "watching.metrics": ["Metrics"],
     "watching.preview": ["Preview"],

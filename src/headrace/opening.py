@@ -19,6 +19,7 @@ from headrace.stages.steps.wiring import Chain, Fork, check_wiring, steps_of
 from headrace.stages.tracking.settings import Tracker
 from headrace.streaming.core import OpenRunner, Runner
 from headrace.streaming.handles import AsyncHandle, BlockingHandle, Handle
+from headrace.streaming.lineup import check_source, lowest_scores, own_models
 from headrace.streaming.local import open_local
 from headrace.streaming.naming import Sources, as_source, named_sources, takes_turns
 from headrace.streaming.plan import Plan
@@ -57,9 +58,15 @@ class _Opening(Handle):
         if not isinstance(track, bool | Tracker | None):
             raise UsageError(f"track is {track!r}. Pass True, or a headrace.Tracker with your settings.")
         tracker = Tracker() if track is True else track or None
+        chain, named = [model, *steps_of(tracker), *steps_of(then)], named_sources(sources, mode)
+        steps = check_wiring(chain, own_models(named.values()))
+        for source in named.values():
+            check_source(steps, source)
         plan = Plan(
-            steps=check_wiring([model, *steps_of(tracker), *steps_of(then)]),
-            sources=named_sources(sources, mode),
+            chain=chain,
+            steps=steps,
+            sources=named,
+            lowest_scores=lowest_scores(model, named.values()),
             execution={
                 "backends": backends,
                 "device": device,
@@ -119,7 +126,7 @@ class _OnRay(_Opening):
         return functools.partial(cluster.open_workers, self._address, self._workers)
 
     def _add(self, name: str, source: Origin | Source) -> Future[None]:
-        cluster.check_source(as_source(source, None))
+        cluster.check_added_source(as_source(source, None))
         return super()._add(name, source)
 
 

@@ -2,9 +2,10 @@
 
 import os
 import threading
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
@@ -22,6 +23,8 @@ from headrace.stages.results.values import picture_of_array
 
 if TYPE_CHECKING:
     from headrace.stages.models.inference import Inference
+
+OnePicture = NDArray[np.uint8] | str | os.PathLike[str]
 
 
 class _Compiled:
@@ -42,6 +45,7 @@ class Model:
     feed: Feed = attrs.field(repr=False)
     head: Head = attrs.field(repr=False)
     labels: tuple[str, ...] | None = attrs.field(repr=False)
+    key: bytes = attrs.field(factory=lambda: uuid.uuid4().bytes, repr=False)  # the same in copies and pickles
     _compiled: PerProcess[_Compiled] = attrs.field(
         factory=lambda: PerProcess(_Compiled), init=False, repr=False
     )
@@ -53,7 +57,7 @@ class Model:
 
     def predict(
         self,
-        picture: NDArray[np.uint8] | str | os.PathLike[str],
+        picture: OnePicture,
         *,
         backends: Sequence[str] = ("opencl",),
         device: str | int | None = None,
@@ -67,8 +71,7 @@ class Model:
         from headrace.stages.models.inference import Inference  # the compiler is slow to import
 
         settings = ExecutionSettings(backends=backends, device=device, precision=precision, slots=1)
-        source = os.fspath(picture) if isinstance(picture, str | os.PathLike) else ""
-        pixels = _as_picture(picture)
+        pixels, source = picture_to_predict(picture)
         compiled = self._compiled.get()
         with compiled.lock:
             if compiled.last is None or compiled.last[0] != settings:
@@ -81,9 +84,10 @@ class Model:
         return new_result(Path(source).stem, source, 0, 0.0, None, size, answer, rows, image=image)
 
 
-def _as_picture(picture: Any) -> Picture:
+def picture_to_predict(picture: OnePicture) -> tuple[Picture, str]:
+    """With its path, which is empty for an array. Reading a file blocks."""
     if isinstance(picture, str | os.PathLike):
         from headrace.stages.sources.still import read_picture  # arrays need no FFmpeg
 
-        return read_picture(picture)
-    return picture_of_array(picture, "predict", ", or a picture's path")
+        return read_picture(picture), os.fspath(picture)
+    return picture_of_array(picture, "predict", ", or a picture's path"), ""

@@ -80,7 +80,7 @@ def fit_into(
 
     A letterbox or a crop keeps the scene's shape, which is the frame's only if its pixels are square.
     """
-    region = (0, 0, *frame_size) if rectangle is None else _pixels_inside(rectangle, frame_size)
+    region = (0, 0, *frame_size) if rectangle is None else pixels_inside(rectangle, frame_size)
     size: Sequence[int] = input_size
     if fit != "stretch":
         extent = (region[2] - region[0]) * pixel_aspect, region[3] - region[1]
@@ -91,7 +91,7 @@ def fit_into(
     return Transform(region, (left, top, left + size[0], top + size[1]), input_size, frame_size)
 
 
-def _pixels_inside(rectangle: Rectangle, frame_size: Size) -> PixelRectangle:
+def pixels_inside(rectangle: Rectangle, frame_size: Size) -> PixelRectangle:
     """The nearest whole pixels, and at least one."""
     (x1, y1, x2, y2), (width, height) = rectangle, frame_size
     if not (x1 < x2 and y1 < y2 and x1 < width and y1 < height and x2 > 0 and y2 > 0):

@@ -1,6 +1,6 @@
 """Answers for each pixel: one object's mask, and a whole picture's classes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import attrs
@@ -60,6 +60,17 @@ class Mask:
         return cls(width, height, counts)
 
 
+def union(masks: Sequence[Mask]) -> Mask:
+    """Of masks of one frame."""
+    width, height = masks[0].width, masks[0].height
+    edges = [_decode(each.counts).cumsum() for each in masks]
+    runs = np.concatenate([each[: len(each) // 2 * 2].reshape(-1, 2) for each in edges])
+    starts, stops = np.sort(runs, axis=0).T
+    is_first = starts > np.append(-1, stops[:-1])[: len(starts)]
+    changes = np.column_stack([starts[is_first], stops[np.roll(is_first, -1)]]).ravel()
+    return Mask(width, height, _counts(changes, width * height))
+
+
 def patch_counts(patch: NDArray[np.bool_], corner: tuple[int, int], frame_size: Size) -> str:
     """The `counts` of a frame that is empty but for `patch`, whose top left pixel is at `corner`."""
     (left, top), (width, height), (rows, columns) = corner, frame_size, patch.shape
@@ -70,7 +81,10 @@ def patch_counts(patch: NDArray[np.bool_], corner: tuple[int, int], frame_size: 
     if rows == height:  # a run that ends one column may go on into the next
         places, repeats = np.unique(changes, return_counts=True)
         changes = places[repeats == 1]
-    total = width * height
+    return _counts(changes, width * height)
+
+
+def _counts(changes: NDArray[np.int64], total: int) -> str:
     return _encode(np.diff(np.concatenate([[0], changes[changes < total], [total]])))
 
 

@@ -4,16 +4,20 @@ import os
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import attrs
 import numpy as np
 
-from headrace.checks import check_choice, check_number, refusal
+from headrace.checks import check_choice, check_fraction, check_number, refusal
 from headrace.errors import UsageError
 from headrace.stages.clips.settings import Clips
 from headrace.stages.sources import urls
+from headrace.stages.sources.views import Motion, Tiles, as_motion, as_tiles
 from headrace.stages.zones.places import Line, Zone, as_places
+
+if TYPE_CHECKING:
+    from headrace.stages.models.model import Model
 
 Mode = Literal["lossless", "live"]
 Origin = str | os.PathLike[str] | int | Iterable[Any] | AsyncIterable[Any]
@@ -45,6 +49,12 @@ def _rectangle(roi: Iterable[float] | None) -> tuple[int, int, int, int] | None:
     raise refusal("roi", roi, "(x1, y1, x2, y2) in pixels, with 0 <= x1 < x2 and 0 <= y1 < y2")
 
 
+def class_names(classes: Iterable[str | int] | str | int | None) -> tuple[str | int, ...] | None:
+    if classes is None:
+        return None
+    return tuple(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else (classes,)
+
+
 def _strings(options: Mapping[str, object] | None) -> dict[str, str]:
     if not isinstance(options, Mapping | None):
         raise UsageError("options must be a dict of FFmpeg's options, such as {'rtsp_transport': 'udp'}.")
@@ -73,6 +83,11 @@ class Source:
     max_in_flight: int = 2  # live: frames between admission and the consumer
     zones: tuple[Zone | Line, ...] = attrs.field(default=(), converter=as_places)
     clips: Clips | None = None
+    model: "Model | None" = None  # in place of the pipeline's
+    classes: tuple[str | int, ...] | None = attrs.field(default=None, converter=class_names)
+    score: float | None = None  # in place of the model's
+    motion: Motion | None = attrs.field(default=None, converter=as_motion)
+    tiles: Tiles | None = attrs.field(default=None, converter=as_tiles)
 
     def __attrs_post_init__(self) -> None:
         self._check_target()
@@ -83,6 +98,8 @@ class Source:
         check_number("max_in_flight", self.max_in_flight, whole=True, most=MAX_IN_FLIGHT)
         if self.fps is not None:
             check_number("fps", self.fps)
+        if self.score is not None:
+            check_fraction("score", self.score)
         if self.end is not None:
             check_number("end", self.end)
             if self.end <= self.start:
@@ -167,6 +184,12 @@ class Source:
     def may_be_a_camera(self) -> bool:
         """Unless it proves to be a recording, its end is a lost connection."""
         return self.is_endless or (self.is_live and self.kind == "network")
+
+    @property
+    def has_own_view(self) -> bool:
+        """Whether its frames get anything but one look from the pipeline's model."""
+        own = self.model, self.classes, self.score, self.motion, self.tiles
+        return any(setting is not None for setting in own)
 
     def ignored_settings(self, *, has_state: bool) -> dict[str, str]:
         """Those that were changed to no effect, each with the reason."""

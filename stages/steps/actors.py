@@ -5,6 +5,7 @@ holds back admission, and through the leases the decoders.
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -13,6 +14,7 @@ from headrace.errors import SourceError, UsageError
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch, Slots
 from headrace.pipeline.loops import Lane, Shortcut
+from headrace.pipeline.stream import Stream
 from headrace.stages.execution.recurrence import States
 from headrace.stages.execution.watch import DeviceWatch, driver_errors
 from headrace.stages.execution.work import Executor, Work
@@ -31,19 +33,36 @@ class Surroundings:
     on_collected: Callable[[Batch[Capture]], None]  # a model's device work on the batch is over
 
 
+class _InUse:
+    """The slots and the streams' states of each model that passes through one row of actors."""
+
+    def __init__(self) -> None:
+        self._by_model = weakref.WeakKeyDictionary[Inference, tuple[Slots, States]]()
+
+    def of(self, model: Inference) -> tuple[Slots, States]:
+        if model not in self._by_model:
+            self._by_model[model] = Slots(model.execution.slots), States(model.execution.graph)
+        return self._by_model[model]
+
+    def forget(self, stream: Stream) -> None:
+        for _, states in self._by_model.values():
+            states.forget(stream)
+
+
 def model_actors(model: Inference, prefix: str, shared: Surroundings) -> list[Actor[Flight]]:
-    shared.watch.keep_alive.append(model)
-    slots, states = Slots(model.execution.slots), States(model.execution.graph)
+    """They take flights of other models too. The last subgraph's actor runs any that are left over."""
+    in_use, names = _InUse(), [each.name for each in model.execution.executors] or ["model"]
+    shares = [slice(place, place + 1) for place in range(len(names) - 1)] + [slice(len(names) - 1, None)]
     return [
-        _Preprocess(f"{prefix}preprocess", shared, slots, states),
-        *(_Subgraph(prefix + each.name, shared.watch, each) for each in model.execution.executors),
-        _Collect(f"{prefix}collect", shared, slots, states),
+        _Preprocess(f"{prefix}preprocess", shared, in_use),
+        *(_Subgraph(prefix + name, shared.watch, share) for name, share in zip(names, shares, strict=True)),
+        _Collect(f"{prefix}collect", shared, in_use),
     ]
 
 
 class _Preprocess(Actor[Flight]):
-    def __init__(self, name: str, shared: Surroundings, slots: Slots, states: States) -> None:
-        self.name, self._shared, self._slots, self._states = name, shared, slots, states
+    def __init__(self, name: str, shared: Surroundings, in_use: _InUse) -> None:
+        self.name, self._shared, self._in_use = name, shared, in_use
         self._shortcut = Shortcut(shared.watch.enqueue)
 
     async def handle(self, flight: Flight) -> None:
@@ -51,11 +70,12 @@ class _Preprocess(Actor[Flight]):
         flight.shots = shots = _possible_shots(flight)
         if not shots:
             return
-        flight.work = work = Work(await self._slots.take(), len(shots))
+        slots, states = self._in_use.of(flight.model)
+        flight.work = work = Work(await slots.take(), len(shots), transfers=[flight.model])
         watch.unfinished.add(work)
-        work.inputs.update(self._states.inputs([shot.item for shot in shots]))
+        work.inputs.update(states.inputs([shot.item for shot in shots]))
         rows = [(shot.item.original.picture, shot.rectangle) for shot in shots]
-        uploaded = None if upload is None else upload.by_slot[flight.slot]
+        uploaded = None if upload is None else upload.by_slot.get(flight.slot)
 
         def enqueue() -> None:
             with driver_errors():
@@ -88,29 +108,32 @@ def _possible_shots(flight: Flight) -> Sequence[Shot]:
 class _Subgraph(Actor[Flight]):
     """On a device it only enqueues. On the host it computes, on a thread of its own."""
 
-    def __init__(self, name: str, watch: DeviceWatch, executor: Executor) -> None:
-        self.name, self._watch, self._executor = name, watch, executor
+    def __init__(self, name: str, watch: DeviceWatch, share: slice) -> None:
+        self.name, self._watch, self._share = name, watch, share
         self._lane = Lane(name)
 
     async def handle(self, flight: Flight) -> None:
-        if (work := flight.work) is None or not flight.is_wanted:
-            return
-        if self._executor.on_device:
+        if flight.work is not None and flight.is_wanted:
+            for executor in flight.model.execution.executors[self._share]:
+                await self._submit(executor, flight.work)
+
+    async def _submit(self, executor: Executor, work: Work) -> None:
+        if executor.on_device:
             with driver_errors():
-                self._executor.submit(work)
+                executor.submit(work)
             assert work.event is not None
             work.pending.append((self.name, work.event))
         else:
             await self._watch.wait(work)
-            await self._lane.run(functools.partial(self._executor.submit, work))
+            await self._lane.run(functools.partial(executor.submit, work))
 
     def close(self) -> None:
         self._lane.close()
 
 
 class _Collect(Actor[Flight]):
-    def __init__(self, name: str, shared: Surroundings, slots: Slots, states: States) -> None:
-        self.name, self._shared, self._slots, self._states = name, shared, slots, states
+    def __init__(self, name: str, shared: Surroundings, in_use: _InUse) -> None:
+        self.name, self._shared, self._in_use = name, shared, in_use
 
     async def handle(self, flight: Flight) -> None:
         try:
@@ -122,11 +145,11 @@ class _Collect(Actor[Flight]):
             if flight.completes is not None:
                 self._shared.on_collected(flight.completes)
             for stream in flight.ended:
-                self._states.forget(stream)
+                self._in_use.forget(stream)
 
     async def _collect(self, flight: Flight, work: Work) -> None:
         """Even unwanted work may still be using its slot and its pictures."""
-        watch = self._shared.watch
+        watch, (slots, states) = self._shared.watch, self._in_use.of(flight.model)
         await watch.finish(work)
         try:
             with driver_errors():
@@ -134,6 +157,6 @@ class _Collect(Actor[Flight]):
                     watch.trace.device(flight.model.execution, work)
                 if flight.is_wanted:  # then no subgraph has passed it over
                     flight.outputs = flight.model.outputs(work)
-                    self._states.update([shot.item for shot in flight.shots], flight.outputs)
+                    states.update([shot.item for shot in flight.shots], flight.outputs)
         finally:
-            self._slots.give_back(work.slot)
+            slots.give_back(work.slot)

@@ -13,15 +13,10 @@ from headrace.stages.pictures.picture import PictureLayout
 from headrace.stages.pictures.transform import View
 from headrace.stages.pictures.warp import Warp, warp_onto
 from headrace.stages.results.detection import Detection
+from headrace.stages.sources.source import class_names
 
 Template = tuple[tuple[float, float] | None, ...]
 _FARTHEST = 1e6  # pixels
-
-
-def _names(classes: Iterable[str | int] | str | int | None) -> tuple[str | int, ...] | None:
-    if classes is None:
-        return None
-    return tuple(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else (classes,)
 
 
 def _template(points: Iterable[Any] | None) -> Template | None:
@@ -58,7 +53,7 @@ class Crops:
     """
 
     model: Model = attrs.field(kw_only=False)
-    classes: tuple[str | int, ...] | None = attrs.field(default=None, converter=_names)
+    classes: tuple[str | int, ...] | None = attrs.field(default=None, converter=class_names)
     margin: float = 0.0
     min_size: float = 0.0
     refresh: float | None = None

@@ -71,7 +71,9 @@ class Reports(Actor[Batch[Capture]]):
         if self._tracker is None:
             return seen.findings, [()] * len(seen.items)
         moments = [
-            (item.stream, item.time, size, item.generation) if item.error is None else None
+            (item.stream, item.time, size, item.generation)
+            if item.error is None and item.stream.policy.is_sequence
+            else None
             for item, size in zip(seen.items, seen.sizes, strict=True)
         ]
         boxes, ended = self._tracker.update(moments, seen.findings.boxes)

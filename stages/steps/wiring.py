@@ -48,23 +48,26 @@ class _Merge(Stage[tuple[Result, ...], Result]):
     name = "merge"
 
     def process(self, frame: Frame[tuple[Result, ...]]) -> Result:
-        results = frame.value
-        for result in results:
-            if not isinstance(result, Result):
-                raise TypeError(f"a branch gave {type(result).__name__}, not a Result. Give the Fork a join")
-        names = {name for result in results for name in result.outputs}
-        return attrs.evolve(
-            results[0],
-            detections=_once_each([each for result in results for each in result.detections]),
-            classifications=_once_each([each for result in results for each in result.classifications]),
-            ended_tracks=sorted({each for result in results for each in result.ended_tracks}),
-            segmentation=_only("a segmentation", [result.segmentation for result in results]),
-            value=_only("a value", [result.value for result in results]),
-            outputs={
-                name: _only(f"an output {name!r}", [result.outputs.get(name) for result in results])
-                for name in sorted(names)
-            },
-        )
+        return merge_results(frame.value)
+
+
+def merge_results(results: Sequence[Result]) -> Result:
+    for result in results:
+        if not isinstance(result, Result):
+            raise TypeError(f"a branch gave {type(result).__name__}, not a Result. Give the Fork a join")
+    names = {name for result in results for name in result.outputs}
+    return attrs.evolve(
+        results[0],
+        detections=_once_each([each for result in results for each in result.detections]),
+        classifications=_once_each([each for result in results for each in result.classifications]),
+        ended_tracks=sorted({each for result in results for each in result.ended_tracks}),
+        segmentation=_only("a segmentation", [result.segmentation for result in results]),
+        value=_only("a value", [result.value for result in results]),
+        outputs={
+            name: _only(f"an output {name!r}", [result.outputs.get(name) for result in results])
+            for name in sorted(names)
+        },
+    )
 
 
 def _once_each(values: Sequence[Any]) -> list[Any]:

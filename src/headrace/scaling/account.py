@@ -29,7 +29,7 @@ class Account(Stream):
         on_state: Callable[[Stream], None],
     ) -> None:
         super().__init__(name, source.label, policy, on_state)
-        self._source, self.relay = source, relay
+        self.settings, self.relay = source, relay
         self._reading = relay or source.location  # now, in case the program changes its folder
         self._bookmark, self._marked_at = START, time.monotonic()
         self._tracks = TrackIds()
@@ -41,7 +41,7 @@ class Account(Stream):
 
     def order(self) -> Add:
         bookmark = self._bookmark._replace(age=time.monotonic() - self._marked_at)
-        return Add(self.name, self._source, self._reading, bookmark)
+        return Add(self.name, self.settings, self._reading, bookmark)
 
     def accept(self, frame: int, time: float, latency: float, result: object) -> Delivery:
         self.admitted += 1
@@ -66,7 +66,7 @@ class Account(Stream):
 
     def move(self, why: str) -> None:
         """Close the books on a replica that is gone."""
-        if self.policy.live or self._source.is_endless:
+        if self.policy.live or self.settings.is_endless:
             self.write_off()
         else:  # whatever follows the last result will be read again, and counted then
             self.dropped -= self._dropped_in_stay

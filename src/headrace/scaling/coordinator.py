@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -11,19 +11,25 @@ import trio
 
 from headrace.errors import DeviceError, PipelineError, UsageError
 from headrace.log import get_logger
-from headrace.pipeline.loops import Loop, Signal
+from headrace.pipeline.actor import first_of
+from headrace.pipeline.loops import Call, Loop, Signal, TrioLoop
 from headrace.pipeline.outbox import Outbox
+from headrace.pipeline.requests import CLOSED, check_room
 from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
 from headrace.pipeline.stream import ENDED
 from headrace.pipeline.supervisor import MAX_OPEN_STREAMS, MAX_STREAMS
 from headrace.scaling.account import Account
 from headrace.scaling.relay import Relay
-from headrace.scaling.replica import Capacity, End, Order, Remove, Replica, Report, WorkerLost
+from headrace.scaling.replica import Capacity, End, Load, Remove, Replace, Replica, Report, WorkerLost
+from headrace.scaling.seat import Seat
 from headrace.scaling.shard import REPORT_SECONDS
+from headrace.stages.models.model import Model
+from headrace.stages.pictures.picture import Picture
 from headrace.stages.sources.arrays import ArrayReader
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker.messages import Allowance
+from headrace.streaming.lineup import Lineup
 from headrace.streaming.local import shares
 from headrace.streaming.plan import Plan
 
@@ -34,31 +40,6 @@ log = get_logger(__name__)
 
 _UNREAD_RESULTS = 64  # above this no more are fetched, so the replicas fill up and hold back their sources
 _RESTARTS_RENEWED_SECONDS = 60.0
-
-
-@attrs.define(eq=False)
-class Seat:
-    """A replica, and what is known of it."""
-
-    replica: Replica
-    capacity: Capacity | None = None  # None unless it is open
-    streams: dict[str, Account] = attrs.field(factory=dict)
-    orders: list[Order] = attrs.field(factory=list)
-    has_orders: Signal = attrs.field(factory=Signal)
-    statistics: Statistics | None = None
-
-    def tell(self, order: Order) -> None:
-        self.orders.append(order)
-        self.has_orders.notify()
-
-    def has_room_for(self, name: str) -> bool:
-        """A name is taken until the end of the stream that had it has been reported."""
-        return self.capacity is not None and len(self.streams) < MAX_OPEN_STREAMS and name not in self.streams
-
-    @property
-    def load_with_one_more(self) -> float:
-        assert self.capacity is not None
-        return (len(self.streams) + 1) / self.capacity.frames_per_second
 
 
 class Coordinator:
@@ -73,6 +54,7 @@ class Coordinator:
         self._untried, self._hopeful, self._tried = set(self._seats), set(self._seats), Signal()
         self._homeless: dict[Account, None] = {}
         self._nursery: trio.Nursery | None = None
+        self.lineup, self._loop, self._unanswered = Lineup(plan, self), TrioLoop(), 0
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Has started once every replica has opened or failed to."""
@@ -106,6 +88,7 @@ class Coordinator:
             raise PipelineError(f"Cannot add stream {name!r}: the pipeline has closed.")
         roster, policy = self.roster, self._plan.policy(source)
         roster.check_free(name)
+        self.lineup.check(source)
         room = MAX_OPEN_STREAMS * len(self._hopeful)
         is_full = not policy.takes_turns and roster.always_open >= room
         if is_full or len(roster.open) + len(roster.queued) >= MAX_STREAMS:
@@ -131,6 +114,31 @@ class Coordinator:
             if seat.streams.get(name) is account:
                 seat.tell(Remove(name))
 
+    def predict(self, picture: Picture) -> Call[object]:
+        return self._loop.start(functools.partial(self._predict, picture), CLOSED)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {each.name: each.settings for each in self.roster.unfinished if each.state not in ENDED}
+
+    async def load(self, model: Model, score: float) -> None:
+        try:
+            async with trio.open_nursery() as nursery:
+                for seat in self._open_seats():
+                    nursery.start_soon(seat.load, Load(model, score))
+        except* Exception as errors:
+            raise first_of(errors) from None
+
+    async def switch(self, model: Model, names: Collection[str] | None) -> None:
+        for account in self.roster.unfinished:
+            if names and account.name in names and account.state not in ENDED:
+                account.settings = attrs.evolve(account.settings, model=model)
+        order, seats = Replace(model, names), self._open_seats()
+        for seat in seats:
+            seat.tell(order)
+        for seat in seats:
+            await seat.wait_until_obeyed(order)
+
     def statistics(self) -> Statistics:
         known = {seat.replica.name: seat.statistics for seat in self._seats if seat.statistics is not None}
         stages = [
@@ -146,6 +154,18 @@ class Coordinator:
             unread_results=len(self.outbox),
             recent_latencies=self.outbox.recent_latencies(),
         )
+
+    def _open_seats(self) -> list[Seat]:
+        return [seat for seat in self._seats if seat.capacity is not None]
+
+    async def _predict(self, picture: Picture) -> object:
+        check_room(self._unanswered)
+        self._unanswered += 1
+        try:
+            await self._tried.wait_until(self._open_seats)
+            return await min(self._open_seats(), key=lambda each: each.wait_for_an_answer).answer(picture)
+        finally:
+            self._unanswered -= 1
 
     def _shares(self, source: Source) -> tuple[Allowance, int]:
         capacity = self._measured[self._fastest]
@@ -196,9 +216,12 @@ class Coordinator:
     async def _serve(self, seat: Seat) -> BaseException:
         """Returns why the replica was lost. Any other error is one that every replica would meet."""
         try:
-            seat.capacity = await seat.replica.open()
+            capacity, model = await seat.replica.open(), None
         except (DeviceError, WorkerLost) as error:
             return error
+        while (latest := self.lineup.replacement) and latest is not model:
+            await seat.replica.obey([Replace(model := latest, None)])
+        seat.capacity = capacity
         log.info(
             "capacity", of=seat.replica.name, frames_per_second=round(seat.capacity.frames_per_second, 1)
         )
@@ -206,7 +229,7 @@ class Coordinator:
         self._note_try(seat)
         self._place()
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_send_orders, seat)
+            nursery.start_soon(seat.send_orders)
             ending = await self._gather(seat)
             nursery.cancel_scope.cancel()
         if not isinstance(ending, DeviceError | WorkerLost):
@@ -263,7 +286,7 @@ class Coordinator:
         self._place()
 
     def _evacuate(self, seat: Seat, loss: BaseException) -> None:
-        accounts, seat.streams, seat.orders = list(seat.streams.values()), {}, []
+        accounts = seat.clear()
         log.warning("lost", what=seat.replica.name, streams_moved=len(accounts), error=str(loss))
         for account in accounts:
             if account.is_removed:
@@ -289,10 +312,3 @@ async def coordinating(
 async def _pull(relay: Relay, scope: trio.CancelScope) -> None:
     with scope:
         await relay.pull()
-
-
-async def _send_orders(seat: Seat) -> None:
-    while True:
-        await seat.has_orders.wait_until(lambda: seat.orders)
-        orders, seat.orders = seat.orders, []
-        await seat.replica.obey(orders)

@@ -10,7 +10,7 @@ import attrs
 from headrace.errors import UsageError
 from headrace.pipeline.loops import Lane, Loop
 from headrace.scaling.coordinator import Coordinator, coordinating
-from headrace.scaling.replica import Capacity, Order, Replica, Report
+from headrace.scaling.replica import Capacity, Order, Replica, Report, Request
 from headrace.scaling.shard import Shard
 from headrace.scaling.sharing import shared
 from headrace.streaming.plan import Plan
@@ -53,6 +53,9 @@ class _OnDevice(Replica):
 
     async def obey(self, orders: Sequence[Order]) -> None:
         await self._shard.obey(orders)
+
+    async def answer(self, request: Request) -> object:
+        return await self._shard.answer(request)
 
     async def report(self, *, with_results: bool) -> Report:
         return await self._shard.report(with_results=with_results)

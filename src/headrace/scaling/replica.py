@@ -1,7 +1,7 @@
 """What the coordinator and a replica of the pipeline say to each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -9,6 +9,8 @@ import attrs
 from headrace.errors import PipelineError
 from headrace.pipeline.readers import Reader
 from headrace.pipeline.statistics import Statistics, StreamEvent, StreamStatistics
+from headrace.stages.models.model import Model
+from headrace.stages.pictures.picture import Picture
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Bookmark
 from headrace.stages.sources.source import Source
@@ -38,7 +40,22 @@ class Remove(NamedTuple):
     name: str
 
 
-Order = Add | Remove
+class Replace(NamedTuple):
+    model: Model
+    names: Collection[str] | None
+
+
+Order = Add | Remove | Replace
+
+
+class Load(NamedTuple):
+    """Compile a model for a Replace that is to come."""
+
+    model: Model
+    score: float
+
+
+Request = Load | Picture  # which asks for its result
 
 
 class End(NamedTuple):
@@ -72,6 +89,10 @@ class Replica(ABC):
     @abstractmethod
     async def obey(self, orders: Sequence[Order]) -> None:
         """May overlap a `report`."""
+
+    @abstractmethod
+    async def answer(self, request: Request) -> object:
+        """May overlap any other call. It raises what the request met."""
 
     @abstractmethod
     async def report(self, *, with_results: bool) -> Report:

@@ -3,23 +3,28 @@
 import contextlib
 import functools
 import time
+import weakref
 from collections.abc import Sequence
 
 import attrs
 import trio
 
 from headrace.errors import DeviceError, HeadraceError
-from headrace.pipeline.loops import Lane, Loop, settled
+from headrace.log import get_logger
+from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.outbox import Delivery
 from headrace.pipeline.statistics import StreamStatistics
 from headrace.pipeline.stream import Stream
 from headrace.pipeline.supervisor import MAX_OPEN_STREAMS
-from headrace.scaling.replica import Add, Capacity, End, Order, Report
+from headrace.scaling.replica import Add, Capacity, End, Load, Order, Replace, Report, Request
+from headrace.stages.models.model import Model
 from headrace.stages.sources.cursor import Bookmark, Cursor
 from headrace.stages.sources.worker.messages import Position
 from headrace.streaming.core import Core
 from headrace.streaming.local import open_local
 from headrace.streaming.plan import Plan
+
+log = get_logger(__name__)
 
 REPORT_SECONDS = 0.2  # between a replica's statistics, and so the longest wait for a first result
 _MOST_RESULTS = 512  # in a report
@@ -36,6 +41,8 @@ class Shard:
         self._cursors: dict[str, Cursor] = {}
         self._live: set[str] = set()
         self._reported: dict[str, StreamStatistics] = {}
+        self._models = weakref.WeakValueDictionary[bytes, Model]()
+        self._loaded: object = None  # kept from a Load until its Replace
         self._events_seen, self._next_statistics = 0, 0.0
         # The coordinator decides whose turn it is, and logs failures.
         own = attrs.evolve(plan, sources={}, max_open=MAX_OPEN_STREAMS, logs_failures=False)
@@ -49,7 +56,7 @@ class Shard:
 
         assembly, lane, timeout = self._core.runner.assembly, Lane("capacity"), self._plan.device_timeout
         with contextlib.closing(lane), trio.move_on_after(timeout):
-            rate = await lane.run(functools.partial(frames_per_second, assembly.inferences.values()))
+            rate = await lane.run(functools.partial(frames_per_second, assembly.inferences))
             return Capacity(rate, assembly.batch, assembly.slots)
         raise DeviceError(f"A trial batch did not end within {timeout:g} s. Check the driver's log.")
 
@@ -58,21 +65,44 @@ class Shard:
         await self._core.changed.wait_until(lambda: self._core.is_closed)
 
     async def obey(self, orders: Sequence[Order]) -> None:
-        done = self._core.call(functools.partial(self._obey, orders))
-        await settled(done)
         with contextlib.suppress(HeadraceError):  # it has closed, and the next report says why
-            done.result()
+            await self._core.start(functools.partial(self._obey, orders)).result()
 
-    def _obey(self, orders: Sequence[Order]) -> None:
+    async def answer(self, request: Request) -> object:
+        if isinstance(request, Load):
+            load = functools.partial(self._core.runner.load, self._known(request.model), request.score)
+            self._loaded = await self._core.start(load).result()
+            return None
+        return await self._core.runner.predict(request).result()
+
+    async def _obey(self, orders: Sequence[Order]) -> None:
         for order in orders:
             if isinstance(order, Add):
                 self._add(order)
+            elif isinstance(order, Replace):
+                await self._replace(order)
             else:
                 with contextlib.suppress(HeadraceError):  # its end is on the way to the coordinator
                     self._core.runner.remove(order.name)
 
+    async def _replace(self, order: Replace) -> None:
+        """It has to compile only if this replica opened after the Load."""
+        runner = self._core.runner
+        names = None if order.names is None else runner.sources.keys() & order.names
+        try:
+            await runner.lineup.replace(self._known(order.model), names)
+        except HeadraceError as error:
+            log.warning("the old model runs on", error=str(error))
+        self._loaded = None
+
+    def _known(self, model: Model) -> Model:
+        """Each order from another process brings a copy of its own."""
+        return self._models.setdefault(model.key, model)
+
     def _add(self, order: Add) -> None:
         name, source, reading, bookmark = order
+        if source.model is not None:
+            source = attrs.evolve(source, model=self._known(source.model))
         if isinstance(reading, str):
             self._cursors[name] = Cursor(reading, bookmark, gives_bookmarks=True)
         if source.is_live:

@@ -1,6 +1,7 @@
 """Let several replicas in one process use a user's stage, which expects one call at a time."""
 
 import contextlib
+import contextvars
 import functools
 import inspect
 import threading
@@ -76,7 +77,9 @@ class _SharedPlain(_Shared):
         return self._checked(self._call(self._stage.process, frame))
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        return self._lane.submit(functools.partial(method, *arguments)).result()
+        return self._lane.submit(
+            functools.partial(contextvars.copy_context().run, method, *arguments)
+        ).result()
 
     def _leave_if_unused(self) -> None:
         if not self._users:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -11,11 +11,14 @@ import trio
 
 from headrace.errors import PipelineError
 from headrace.pipeline.actor import first_of
-from headrace.pipeline.loops import Loop, Signal, TrioLoop, settle
+from headrace.pipeline.loops import Call, Loop, Signal, TrioLoop, settle
 from headrace.pipeline.outbox import Outbox
+from headrace.pipeline.requests import CLOSED
 from headrace.pipeline.roster import Roster
 from headrace.pipeline.statistics import Statistics
+from headrace.stages.pictures.picture import Picture
 from headrace.stages.sources.source import Source
+from headrace.streaming.lineup import Lineup
 from headrace.streaming.plan import Plan
 
 if TYPE_CHECKING:
@@ -25,11 +28,12 @@ if TYPE_CHECKING:
 class Runner(Protocol):
     """Turns streams into results: under one supervisor, or on replicas under a coordinator.
 
-    `add` and `remove` belong to the pipeline's thread. The rest serves any thread.
+    `add`, `remove` and `lineup` belong to the pipeline's thread. The rest serves any thread.
     """
 
     outbox: Outbox
     roster: Roster[Any]
+    lineup: Lineup
 
     @property
     def device(self) -> "Device | None": ...
@@ -41,9 +45,12 @@ class Runner(Protocol):
 
     def remove(self, name: str) -> None: ...
 
+    def predict(self, picture: Picture) -> Call[object]: ...
+
     def statistics(self) -> Statistics: ...
 
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Runner)
 # The loop is where a user's async code runs.
 OpenRunner = Callable[[Plan, Loop], AbstractAsyncContextManager[R]]
@@ -68,13 +75,21 @@ class Core(Generic[R]):
         self._is_stopping = True
         self.changed.notify()
 
+    @property
+    def is_this_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def start(self, function: Callable[[], Awaitable[T]]) -> Call[T]:
+        """Run an async function on the pipeline's thread."""
+        return self._loop.start(function, CLOSED)
+
     def call(self, function: Callable[[], None]) -> Future[None]:
         """Run a function on the pipeline's thread."""
         future: Future[None] = Future()
-        if threading.current_thread() is self._thread:
+        if self.is_this_thread:
             settle(future, function)
         elif not self._loop.call_soon(lambda: settle(future, function)):
-            future.set_exception(PipelineError("The pipeline has closed. Open a new one."))
+            future.set_exception(PipelineError(CLOSED))
         return future
 
     def _main(self) -> None:

@@ -1,18 +1,26 @@
 """A program's hold on a pipeline, in an async form and a blocking one."""
 
+import contextlib
 import functools
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
+import attrs
+
+from headrace.checks import refusal
 from headrace.errors import PipelineError, SourceError, UsageError
 from headrace.pipeline import Statistics, StreamEvent, StreamStatistics
-from headrace.pipeline.loops import Loop, current_loop, result_of
+from headrace.pipeline.loops import Call, Lane, Loop, current_loop, result_of
 from headrace.pipeline.outbox import Delivery
+from headrace.pipeline.requests import CLOSED, is_in_a_stage
 from headrace.pipeline.stream import Stream
+from headrace.stages.models.model import Model, OnePicture, picture_to_predict
+from headrace.stages.pictures.picture import Picture
 from headrace.stages.results.result import Result
 from headrace.stages.sources.source import Mode, Origin, Source
 from headrace.streaming.core import Core, OpenRunner, Runner
@@ -24,6 +32,11 @@ if TYPE_CHECKING:
 
 _FAILURES_NAMED = 5
 _TIME_SLICE = 0.002  # that a consumer may keep its event loop while results are ready
+
+
+def _named(answer: object, path: str) -> Result:
+    result = cast("Result", answer)  # only models and merges have touched it
+    return attrs.evolve(result, stream=Path(path).stem, source=path) if path else result
 
 
 class Handle:
@@ -85,6 +98,22 @@ class Handle:
 
     def _remove(self, name: str) -> Future[None]:
         return self._core.call(functools.partial(self._core.runner.remove, name))
+
+    def _predict(self, picture: Picture) -> Call[object]:
+        if is_in_a_stage.get():
+            raise UsageError(
+                "A stage cannot wait for predict, as the picture would queue behind the stage itself. "
+                "Use Crops, or the model's own predict."
+            )
+        if self._core.is_closed:
+            raise PipelineError(CLOSED)
+        return self._core.runner.predict(picture)
+
+    def _replace(self, model: Model, streams: Iterable[str] | str | None) -> Call[None]:
+        if not isinstance(streams, Iterable | None):
+            raise refusal("streams", streams, "a list of streams' names")
+        names = None if streams is None else frozenset([streams] if isinstance(streams, str) else streams)
+        return self._core.start(functools.partial(self._core.runner.lineup.replace, model, names))
 
     def _has_no_more(self) -> bool:
         core = self._core
@@ -192,6 +221,26 @@ class AsyncHandle(Handle):
         """No result of the stream comes after this returns, and its name is free. Safe from any task."""
         await result_of(self._remove(name))
 
+    async def predict(self, picture: OnePicture) -> Result:
+        """The result for an RGB array or a picture's file, from a batch shared with the streams.
+
+        It goes through the pipeline's model and its Crops, but is not tracked and meets none of your stages.
+        """
+        if isinstance(picture, str | os.PathLike):
+            with contextlib.closing(Lane("read")) as lane:
+                pixels, path = await lane.run(functools.partial(picture_to_predict, picture))
+        else:
+            pixels, path = picture_to_predict(picture)
+        return _named(await self._predict(pixels).result(), path)
+
+    async def replace_model(self, model: Model, streams: Iterable[str] | str | None = None) -> None:
+        """Compile `model` beside the running one, then change over between two frames.
+
+        It serves the named `streams`, or else `predict` and every stream that has no model of its own.
+        If this raises, nothing has changed.
+        """
+        await self._replace(model, streams).result()
+
     async def events(self) -> AsyncIterator[StreamEvent]:
         """The streams' changes of state, starting with the recent ones. Each caller gets them all."""
         events, seen = self._core.runner.roster.events, 0
@@ -251,6 +300,21 @@ class BlockingHandle(Handle):
     def remove_stream(self, name: str) -> None:
         """No result of the stream comes after this returns, and its name is free."""
         self._remove(name).result()
+
+    def predict(self, picture: OnePicture) -> Result:
+        """The result for an RGB array or a picture's file, from a batch shared with the streams."""
+        pixels, path = picture_to_predict(picture)
+        self._check_thread("predict")
+        return _named(self._predict(pixels).block(), path)
+
+    def replace_model(self, model: Model, streams: Iterable[str] | str | None = None) -> None:
+        """Compile `model` beside the running one, then change over between two frames."""
+        self._check_thread("replace_model")
+        self._replace(model, streams).block()
+
+    def _check_thread(self, method: str) -> None:
+        if self._core.is_this_thread:
+            raise UsageError(f"Here {method} would block the pipeline's own thread. Call it from another.")
 
     def events(self) -> Iterator[StreamEvent]:
         """The streams' changes of state, starting with the recent ones. Each caller gets them all."""

@@ -12,7 +12,7 @@ from headrace.pipeline.stream import BATCH_WAIT, Policy
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.results.result import Result
 from headrace.stages.sources.source import Source
-from headrace.stages.steps.wiring import CheckedStep, model_steps
+from headrace.stages.steps.wiring import CheckedStep, Step, model_steps
 from headrace.streaming.naming import takes_turns
 
 log = get_logger(__name__)
@@ -25,8 +25,10 @@ Observer = Callable[[Result, Picture], None]  # called on the pipeline's thread,
 
 @attrs.frozen(kw_only=True)
 class Plan:
+    chain: Sequence[Step]  # as the user gave it
     steps: Sequence[CheckedStep]
     sources: Mapping[str, Source]
+    lowest_scores: Mapping[bytes, float]  # that those sources ask of each model, by its key
     execution: Mapping[str, Any]  # for ExecutionSettings, but for the batch
     batch: int | None
     images: bool
@@ -41,10 +43,14 @@ class Plan:
         device = self.execution["device"]
         return device == "all" if isinstance(device, str) else isinstance(device, Sequence)
 
+    @property
+    def has_state(self) -> bool:
+        return any(step.model.graph.states for step in model_steps(self.steps))
+
     def policy(self, source: Source) -> Policy:
         default_retries = math.inf if source.may_be_a_camera else _RETRIES_OF_A_RECORDING
         in_flight = source.max_in_flight if source.is_live else math.inf
-        has_state = any(step.model.graph.states for step in model_steps(self.steps))
+        has_state = self.has_state or bool(source.model and source.model.graph.states)
         for setting, reason in source.ignored_settings(has_state=has_state).items():
             log.warning("setting ignored", setting=setting, source=source.label, reason=reason)
         return Policy(

@@ -63,6 +63,14 @@ def _check_address(address: object) -> None:
         )
 
 
+def check_added_source(source: Source) -> None:
+    """Once the cluster is open. A model that cannot be sent must not end it."""
+    from headrace.scaling.ray.replicas import pickled_for_workers
+
+    check_source(source)
+    pickled_for_workers(getattr(getattr(source.model, "head", None), "function", None))
+
+
 def check_source(source: Source) -> None:
     if source.kind in ("iterable", "camera"):
         raise UsageError(

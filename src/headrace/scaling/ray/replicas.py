@@ -17,14 +17,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from headrace.errors import HeadraceError, PipelineError, UsageError
 from headrace.pipeline.actor import describe
-from headrace.pipeline.loops import result_of
+from headrace.pipeline.loops import TrioLoop, result_of
 from headrace.scaling.ray.worker import Worker
-from headrace.scaling.replica import Capacity, Order, Replica, Report, WorkerLost
+from headrace.scaling.replica import Capacity, Order, Replica, Report, Request, WorkerLost
 from headrace.streaming.plan import Plan
 
 _START_SECONDS = 20  # for an actor to start, not to compile
 _SILENCE_SECONDS = 20
 _CLOSE_SECONDS = 2
+_REQUESTS_AT_ONCE = 64  # each takes one of the actor's threads, of which orders and reports need theirs
 
 
 class Spot(NamedTuple):
@@ -47,16 +48,20 @@ def spots(nodes: Sequence[dict[str, Any]], workers: int | None, *, wants_gpu: bo
     return [Spot(node["NodeID"], node["NodeManagerAddress"], share) for node in chosen]
 
 
-def make_replicas(plan: Plan, workers: int | None) -> list[Replica]:
-    """Blocks while it ships the models."""
+def pickled_for_workers(value: object) -> bytes:
     try:
-        pickled = cloudpickle.dumps(attrs.evolve(plan, sources={}, observers=[]))
+        pickled: bytes = cloudpickle.dumps(value)
     except Exception as error:
         raise UsageError(
             f"The model or a stage cannot be sent to the workers: {describe(error)}. "
             "Let a stage open its files, locks and connections in `start`."
         ) from None
-    shipped = ray.put(pickled)
+    return pickled
+
+
+def make_replicas(plan: Plan, workers: int | None) -> list[Replica]:
+    """Blocks while it ships the models."""
+    shipped = ray.put(pickled_for_workers(attrs.evolve(plan, sources={}, observers=[])))
     chosen = spots(ray.nodes(), workers, wants_gpu="opencl" in plan.execution["backends"])
     return [_OnRay(number, spot, shipped) for number, spot in enumerate(chosen)]
 
@@ -66,7 +71,7 @@ class _OnRay(Replica):
 
     def __init__(self, number: int, spot: Spot, plan: "ray.ObjectRef[bytes]") -> None:
         self.name, self._spot, self._plan = f"worker {number} on {spot.node_address}", spot, plan
-        self._is_open = False
+        self._is_open, self._requests = False, trio.Semaphore(_REQUESTS_AT_ONCE)
 
     async def open(self) -> Capacity:
         self._actor: Any = await trio.to_thread.run_sync(self._start)
@@ -79,7 +84,7 @@ class _OnRay(Replica):
         actor = ray.remote(Worker).options(
             num_cpus=0,  # it decodes on all of its node's cores
             num_gpus=self._spot.gpus,
-            max_concurrency=3,
+            max_concurrency=3 + _REQUESTS_AT_ONCE,
             enable_task_events=False,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._spot.node_id, soft=False),
         )
@@ -100,8 +105,20 @@ class _OnRay(Replica):
             )
 
     async def obey(self, orders: Sequence[Order]) -> None:
+        pickled = await trio.to_thread.run_sync(pickled_for_workers, orders)  # they may hold models
         with contextlib.suppress(WorkerLost):  # the next report finds that out
-            await self._ask(self._actor.obey.remote(cloudpickle.dumps(orders)), math.inf)
+            await self._ask(self._actor.obey.remote(pickled), math.inf)
+
+    async def answer(self, request: Request) -> object:
+        pickled, loop = await trio.to_thread.run_sync(pickled_for_workers, request), TrioLoop()
+        await self._requests.acquire()
+        if not self._is_open:
+            self._requests.release()
+            raise WorkerLost(f"Ray lost {self.name}.")
+        call = self._actor.answer.remote(pickled)
+        # Its thread is taken until it ends, even if nobody waits for it any more.
+        call.future().add_done_callback(lambda _: loop.call_soon(self._requests.release))
+        return await self._ask(call, math.inf)
 
     async def report(self, *, with_results: bool) -> Report:
         report: Report = await self._ask(self._actor.report.remote(with_results), _SILENCE_SECONDS)

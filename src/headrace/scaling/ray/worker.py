@@ -7,6 +7,7 @@ import pickle
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 import trio
 from ray import cloudpickle
@@ -51,25 +52,30 @@ class Worker:
     def obey(self, orders: bytes) -> bytes:
         return self._reply(partial(self._obey, orders))
 
+    def answer(self, request: bytes) -> bytes:
+        return self._reply(lambda: self._shard.answer(self._unpickled(request)))
+
     def report(self, with_results: bool) -> bytes:
         return self._reply(partial(self._report, with_results))
 
     def close(self) -> bytes:
         return self._reply(self._shard.close)
 
-    async def _open(self, pickled: bytes) -> object:
+    def _unpickled(self, pickled: bytes) -> Any:
         try:
-            plan = pickle.loads(pickled)
+            return pickle.loads(pickled)
         except Exception as error:
             raise UsageError(
                 f"The model or a stage cannot be loaded on {self._name}: {describe(error)}. "
                 "Install the module that defines your head or stage on every node."
             ) from None
-        self._shard = Shard(plan, None, _LINGER)
+
+    async def _open(self, pickled: bytes) -> object:
+        self._shard = Shard(self._unpickled(pickled), None, _LINGER)
         return await self._shard.open()
 
     async def _obey(self, pickled: bytes) -> None:
-        orders = pickle.loads(pickled)
+        orders = self._unpickled(pickled)
         for order in orders:
             if isinstance(order, Add) and order.source.kind == "file":
                 assert isinstance(order.reading, str)
