@@ -72,6 +72,7 @@ class Completion:
             oldest, watches = watches[:1], [watch for watch in watches if not self._poll(watch)]
             if oldest and oldest[0].future.done():
                 self._durations.append(time.monotonic() - oldest[0].started)
+            del oldest  # or it would keep its frames and its model while this thread sleeps
 
     def _pause(self, watch: _Watch) -> float:
         """Long while the work is unlikely to be done. Otherwise the delay stays near a tenth of its time."""

@@ -19,9 +19,10 @@ _NEVER_CALLED = {  # users are given one, or derive from it
 _INTERNAL = {
     "Graph": {"consumers", "initial_states", "producers"},
     "Metrics": {"collect", "describe"},
-    "Model": {"feed", "head"},
+    "Model": {"feed", "head", "key"},
     "Source": {
         "ignored_settings",
+        "has_own_view",
         "is_endless",
         "is_live",
         "kind",

@@ -29,6 +29,7 @@ from tests.stages.models.networks import REFERENCE, blob_detector, blob_frames, 
 from tests.stages.sources.clips import counting, number_reader
 from tests.stages.sources.live.rtsp import reserved_port
 from tests.streaming.people import crowd, person_finder, portraits
+from tests.streaming.scenes import labels
 from tests.streaming.watching import is_gone, wait_for
 
 FRAMES = 2000  # more than all buffers between a decoder and the consumer hold
@@ -162,6 +163,37 @@ def test_the_command_replaces_its_only_worker_and_prints_only_results(nodes, lon
         lines += process.stdout
         assert "streams_moved=1" in process.stderr.read()
     assert (process.returncode, [json.loads(line)["frame"] for line in lines]) == (0, list(range(FRAMES)))
+
+
+def test_own_models_tiles_motion_and_replacements_outlive_a_worker(nodes, tmp_path):
+    picture = next(blob_frames())
+    write_frames(path := tmp_path / "still.mp4", [picture] * 20)
+    old, own, new = (headrace.load(blob_detector((name, name.upper()))) for name in ("old", "own", "new"))
+    sources = {
+        "usual": Source(path, loop=True, motion=True, classes=0),
+        "own": Source(path, loop=True, model=own, tiles=(2, 1), motion=True),
+    }
+
+    def until(name, wanted):
+        return next(each for each in cluster if each.stream == name and labels(each) == wanted and each.still)
+
+    with on(nodes, old, sources, workers=1) as cluster:
+        until("usual", ["old"])
+        assert cluster.predict(picture) == old.predict(picture, **REFERENCE)
+        cluster.replace_model(new)
+        assert cluster.predict(picture) == new.predict(picture, **REFERENCE)
+        lock = threading.Lock()
+        unsendable = headrace.load(blob_detector(), head=lambda *_: lock, labels=["a"])
+        with pytest.raises(headrace.UsageError, match="cannot be sent"):
+            cluster.replace_model(unsendable)
+        with pytest.raises(headrace.UsageError, match="cannot be sent"):
+            cluster.add_stream("bad", Source(path, model=unsendable))
+        for worker in actors_of(nodes.head) + actors_of(nodes.other):
+            worker.kill()
+        next(_ for _ in cluster if cluster.statistics().streams["usual"].reconnects)
+        assert labels(cluster.predict(picture)) == ["NEW", "new"]
+        list(itertools.islice(cluster, cluster.statistics().unread_results))
+        until("usual", ["new"]), until("own", ["OWN", "own"])
 
 
 def test_a_consumer_that_does_not_read_stops_the_workers(nodes, long_clip):

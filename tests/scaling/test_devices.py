@@ -19,7 +19,7 @@ from headrace.scaling import capacity
 from tests.cli.files import HEADRACE, fill, run
 from tests.scaling.twins import twins
 from tests.stages.sources.clips import Run, number_reader, numbered
-from tests.streaming.scenes import scene, square_finder
+from tests.streaming.scenes import colour_finder, labels, scene, square_finder
 from tests.streaming.watching import leaving_nothing
 from tests.support.paths import ROOT
 
@@ -254,3 +254,21 @@ def test_what_cannot_work_is_refused(settings, words, monkeypatch):
     twins(monkeypatch, [100, 100])
     with pytest.raises(headrace.UsageError, match=words):
         Run(number_reader(), [], **ALL | settings)
+
+
+def test_a_replacement_reaches_every_device_and_follows_a_stream_that_moves(monkeypatch):
+    devices, picture = twins(monkeypatch, [100, 100]), scene([(9, 9, 0)])
+    sources = {name: itertools.repeat(picture) for name in "ab"}
+
+    def labels_now():
+        list(itertools.islice(pipeline, 400))  # those that were under way
+        return {(each.stream, *labels(each)) for each in itertools.islice(pipeline, 200)}
+
+    with headrace.stream(colour_finder(), sources, **ALL) as pipeline:
+        pipeline.replace_model(colour_finder(labels=["new"] * 3))
+        assert labels(pipeline.predict(picture)) == ["new"]
+        assert labels_now() == {("a", "new"), ("b", "new")}
+        pipeline.replace_model(colour_finder(labels=["own"] * 3), ["a"])
+        devices.fail(0, after=0)
+        assert labels_now() | labels_now() == {("a", "own"), ("b", "new")} and devices.has_failed(0)
+        assert labels(pipeline.predict(picture)) == ["new"]

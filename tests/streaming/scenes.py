@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 import headrace
+from tests.stages.models.networks import colour_classifier
 from tests.stages.sources.clips import echo
 
 COLOURS = ["red", "green", "blue"]
@@ -28,3 +29,33 @@ def _find_squares(outputs, context):
 def square_finder():
     """A square's brightness is its score."""
     return headrace.load(echo([1, 3, HEIGHT, WIDTH]), head=_find_squares, labels=["square"], score=0.5)
+
+
+def _find_colours(outputs, context):
+    found = []
+    for colour, plane in enumerate(outputs["seen"][0]):
+        _, _, blobs, centres = cv2.connectedComponentsWithStats((plane > 0.25).astype(np.uint8))
+        for (left, top, width, height, _), centre in zip(blobs[1:], centres[1:], strict=True):
+            if min(width, height) >= 6:
+                score = plane[top : top + height, left : left + width].max()
+                found.append(((left, top, left + width, top + height), score, colour, [centre]))
+    return (
+        headrace.Candidates(*map(np.array, zip(*found, strict=True)))
+        if found
+        else headrace.Candidates([], [])
+    )
+
+
+def colour_finder(channels="rgb", **settings):
+    """A square's colour is its class. Like a real detector, it misses what is small in its input."""
+    labels = COLOURS if channels == "rgb" else COLOURS[::-1]
+    settings = {"labels": labels, "score": 0.5, "channels": channels, "fit": "stretch"} | settings
+    return headrace.load(echo([1, 3, HEIGHT, WIDTH]), head=_find_colours, **settings)
+
+
+def colour_namer():
+    return headrace.load(colour_classifier(), "imagenet", labels=COLOURS, fit="stretch")
+
+
+def labels(result):
+    return sorted(each.label for each in result.detections)

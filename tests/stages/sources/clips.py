@@ -3,6 +3,7 @@
 import itertools
 from fractions import Fraction
 
+import attrs
 import av
 import numpy as np
 from onnx import helper
@@ -108,6 +109,10 @@ class Run:
 
     def field(self, name, field):
         return [getattr(result, field) for result in self.results[name]]
+
+    def timeless(self, name):
+        """Without the clock's time, in which two runs differ."""
+        return [attrs.evolve(result, timestamp=None) for result in self.results[name]]
 
     def numbers(self, name):
         return self.field(name, "value")
