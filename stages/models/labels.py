@@ -1,5 +1,6 @@
 """Reads class names from a list, a mapping, or a file as people write one."""
 
+import csv
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,6 +21,8 @@ _ID_FIRST = re.compile(
 )
 _ID_LAST = re.compile(r"(?P<name>[^0-9\s][^:,;=\t]*)(?P<gap>[:,;=\t] *)(?P<id>[0-9]{1,5})")
 _HEADING = re.compile(r"name|label|class", re.IGNORECASE)
+_ID_COLUMN = re.compile(r"(?:(?:class|label|category)[ _]?)?(?:id|index|idx|number)", re.IGNORECASE)
+_NAME_COLUMN = re.compile(r"(?:(?:class|label|category|display)[ _]?)?name|label|class", re.IGNORECASE)
 _QUOTED = re.compile(r"""(["'])(.+)\1,?""")
 
 Labels = tuple[str, ...]
@@ -62,6 +65,7 @@ def read_labels(source: LabelSource) -> LabelReadings:
         if (names := stored_names(path, text)) is not None:
             return _from_ids(path, names)
         lines = tuple(line.strip() for line in text.rstrip().split("\n"))
+        lines = _ids_and_names(path, lines) or lines
         return _from_numbered_lines(path, tuple(filter(None, lines))) or _from_lines(path, lines)
     if isinstance(source, Mapping):
         return _from_ids("labels", names_by_id("labels", source))
@@ -88,6 +92,26 @@ def _read_text(path: Path) -> str:
     if not text.strip():
         raise UsageError(f"{path} holds no labels. {_REMEDY}")
     return text
+
+
+def _ids_and_names(path: Path, lines: Labels) -> Labels | None:
+    """Of a table with further columns, such as colours, only those two."""
+    for delimiter in ",;\t":
+        heading = [cell.strip(' "') for cell in lines[0].split(delimiter)]
+        ids, names = (
+            [place for place, cell in enumerate(heading) if column.fullmatch(cell)]
+            for column in (_ID_COLUMN, _NAME_COLUMN)
+        )
+        if len(heading) < 3 or not ids:
+            continue
+        if len(ids) != 1 or len(names) != 1:
+            raise UsageError(f"The table in {path} has the columns {heading}. Keep only the id and the name.")
+        try:
+            rows = [row + [""] * len(heading) for row in csv.reader(lines, delimiter=delimiter) if any(row)]
+        except csv.Error as error:
+            raise UsageError(f"Cannot read the table in {path}: {error}. {_REMEDY}") from None
+        return tuple(f"{row[ids[0]]}\t{row[names[0]]}".strip() for row in rows)
+    return None
 
 
 def _from_lines(path: Path, lines: Labels) -> LabelReadings:
