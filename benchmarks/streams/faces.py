@@ -7,12 +7,12 @@ The embedder takes RGB of 112x112, as (pixel - 127.5) / 127.5. A picture is show
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 import onnxruntime
+from scipy import ndimage
 
 import headrace
 from examples.yunet_head import read_faces
@@ -78,8 +78,19 @@ class Script:
         for index, box in zip(kept, boxes, strict=True):
             landmarks = (points[index].reshape(5, 2) + grid[index, :2]) * grid[index, 2] * scale + (left, top)
             portrait = cv2.warpAffine(np.float32(rgb), similarity(landmarks, FACE), (112, 112))
-            embedding, *_ = _run(self._embedder, portrait.transpose(2, 0, 1) / 127.5 - 1).values()
-            yield box + (left, top) * 2, landmarks, embedding.ravel()
+            yield box + (left, top) * 2, landmarks, self.embed(portrait.transpose(2, 0, 1))
+
+    def embed(self, planes):
+        embedding, *_ = _run(self._embedder, planes / 127.5 - 1).values()
+        return np.float64(embedding.ravel())
+
+
+def exactly_warped(rgb, landmarks):
+    """OpenCV 4 rounds the places of its samples to a 32nd of a pixel, and SciPy does not."""
+    by_row_and_column = cv2.invertAffineTransform(similarity(landmarks, FACE))[::-1, [1, 0, 2]]
+    settings = {"output_shape": (112, 112), "order": 1, "mode": "grid-constant"}
+    planes = np.float32(rgb).transpose(2, 0, 1)
+    return np.stack([ndimage.affine_transform(each, by_row_and_column, **settings) for each in planes])
 
 
 def _run(session, planes):
@@ -114,18 +125,20 @@ def frames_of(path, every):
     return frames
 
 
-def errors(results, expected):
+def errors(results, frames, script):
     """For each face. A different number of people or faces raises."""
-    for result, people in zip(results, expected, strict=True):
+    for result, rgb in zip(results, frames, strict=True):
         assert headrace.Result.from_dict(json.loads(json.dumps(result.to_dict()))) == result
-        for person, (person_box, faces) in zip(result.detections, people, strict=True):
+        for person, (person_box, faces) in zip(result.detections, script(rgb), strict=True):
             for face, (box, landmarks, embedding) in zip(person.detections, faces, strict=True):
-                ours = next(iter(face.outputs.values())).ravel()
+                ours = next(iter(face.outputs.values())).ravel().astype(float)
+                exact = script.embed(exactly_warped(rgb, face.keypoints))
                 yield (
                     np.abs([person.box - person_box, face.box - box]).max(),
                     np.abs(face.keypoints - landmarks).max(),
                     np.linalg.norm(ours - embedding) / np.linalg.norm(embedding),
-                    1 - ours @ np.float64(embedding) / np.linalg.norm(ours) / np.linalg.norm(embedding),
+                    1 - ours @ embedding / np.linalg.norm(ours) / np.linalg.norm(embedding),
+                    np.linalg.norm(ours - exact) / np.linalg.norm(exact),
                 )
 
 
@@ -139,15 +152,15 @@ def main():
     for path in arguments.media:
         frames = frames_of(path, arguments.every)
         with headrace.stream(people, {"frames": frames}, then=crops, precision="fp32") as pipeline:
-            started, results, between = time.perf_counter(), list(pipeline), time.perf_counter()
-        expected, ended = list(map(script, frames)), time.perf_counter()
-        table = np.array(list(errors(results, expected))).reshape(-1, 4)
-        boxes, landmarks, relative, cosine = table.max(0, initial=0)
+            results = list(pipeline)
+        table = np.array(list(errors(results, frames, script))).reshape(-1, 5)
+        count = sum(len(result.detections) for result in results)
+        boxes, landmarks, relative, cosine, exact = table.max(0, initial=0)
         print(
-            f"{Path(path).name}: {len(frames)} frames, the same {sum(map(len, expected))} people and "
+            f"{Path(path).name}: {len(frames)} frames, the same {count} people and "
             f"{len(table)} faces, whole through JSON. At most: boxes {boxes:.3f} px, landmarks "
-            f"{landmarks:.3f} px, embeddings {relative:.1e} relative L2 and {cosine:.1e} cosine distance. "
-            f"{(ended - between) / (between - started):.2f} times the script's rate."
+            f"{landmarks:.3f} px, embeddings {relative:.1e} relative L2 and {cosine:.1e} cosine distance; "
+            f"{exact:.1e} relative L2 against an exact warp by our landmarks."
         )
 
 
