@@ -27,6 +27,11 @@ class Warp(NamedTuple):
         matrix = np.array(self)
         return np.asarray((points - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T)
 
+    def by_edges(self) -> "Warp":
+        """The same mapping where a pixel's centre lies at a half, as it does in a mask."""
+        (a, b, c), (d, e, f) = self
+        return Warp((a, b, c + (1 - a - b) / 2), (d, e, f + (1 - d - e) / 2))
+
     def corners(self, boxes: ArrayLike) -> Points:
         """Boxes (..., 4) of the input, each as four points of the frame."""
         return self.to_frame(np.asarray(boxes)[..., [(0, 1), (2, 1), (2, 3), (0, 3)]])

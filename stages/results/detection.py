@@ -151,8 +151,9 @@ def write_answers(data: dict[str, Any], outputs: Outputs, value: Any) -> None:
 
 def _as_a_value(detection: Detection) -> dict[str, Any]:
     """Format 1 gives a box inside a value these keys even when they are empty, and its mask a width."""
-    empty: dict[str, Any] = {"keypoints": [], "classifications": [], "outputs": {}}
-    data = dict.fromkeys(("track_id", "mask", "value")) | empty | detection.to_dict()
+    data: dict[str, Any] = dict.fromkeys(("label", "class_id", "score", "box", "track_id"))
+    data |= {"keypoints": [], "mask": None, "classifications": [], "outputs": {}, "value": None}
+    data |= detection.to_dict()
     if detection.mask is not None:
         data["mask"] |= plain(detection.mask)
     return data

@@ -19,7 +19,7 @@ def detection_in_frame(found: Detection, warp: Warp, frame_size: Size) -> Detect
     """From an aligned crop, so its box becomes an oriented one. None if that lies outside the frame."""
     if found.corners is None:
         found = attrs.evolve(found, corners=Warp().corners(found.box))
-    return _mapped(found, warp, frame_size)
+    return _mapped(found, warp, warp.by_edges(), frame_size)
 
 
 def carried(found: Detection, old: Box, new: Box, frame_size: Size) -> Detection | None:
@@ -27,11 +27,13 @@ def carried(found: Detection, old: Box, new: Box, frame_size: Size) -> Detection
     if old == new or not all(0 < box[2 + i] - box[i] < math.inf for box in (old, new) for i in (0, 1)):
         return found
     x, y = ((new[2 + i] - new[i]) / (old[2 + i] - old[i]) for i in (0, 1))
-    return _mapped(found, Warp((x, 0, new[0] - x * old[0]), (0, y, new[1] - y * old[1])), frame_size)
+    warp = Warp((x, 0, new[0] - x * old[0]), (0, y, new[1] - y * old[1]))
+    return _mapped(found, warp, warp, frame_size)
 
 
 def segmentation_in_frame(found: Segmentation, warp: Warp, input_size: Size) -> Segmentation:
     """An upright grid around the crop, with cells of about the same size, and -1 beside the crop."""
+    warp = warp.by_edges()
     grid, cell = found.class_ids.astype(np.int32), np.divide(input_size, found.class_ids.shape[::-1])
     x1, y1, x2, y2 = box = _rounded(box_around(warp.corners((0, 0, *input_size))))
     sides = np.hypot(*(np.array(warp)[:, :2] * cell).T)
@@ -41,7 +43,7 @@ def segmentation_in_frame(found: Segmentation, warp: Warp, input_size: Size) -> 
     return Segmentation(_cells_at(grid, _in_input(xs, ys, warp) / cell, outside=-1), box)
 
 
-def _mapped(found: Detection, warp: Warp, frame_size: Size) -> Detection | None:
+def _mapped(found: Detection, warp: Warp, mask_warp: Warp, frame_size: Size) -> Detection | None:
     outline = warp.corners(found.box) if found.corners is None else warp.to_frame(found.corners)
     x1, y1, x2, y2 = box = _rounded(box_around(outline).clip(0, frame_size * 2))
     if not (x1 < x2 and y1 < y2):
@@ -54,12 +56,13 @@ def _mapped(found: Detection, warp: Warp, frame_size: Size) -> Detection | None:
         box=box,
         corners=None if found.corners is None else _rounded(outline),
         keypoints=keypoints,
-        mask=found.mask and _mask_in_frame(found.mask, box, warp, frame_size),
+        mask=found.mask and _mask_in_frame(found.mask, found.box, mask_warp, frame_size),
     )
 
 
-def _mask_in_frame(mask: Mask, box: Array, warp: Warp, frame_size: Size) -> Mask:
-    left, top, right, bottom = np.rint(box).astype(int).tolist()
+def _mask_in_frame(mask: Mask, box: Box, warp: Warp, frame_size: Size) -> Mask:
+    around = box_around(warp.corners(np.add(box, (-1, -1, 1, 1))))  # a mask's cells may overhang its box
+    left, top, right, bottom = np.rint(around.clip(0, frame_size * 2)).astype(int).tolist()
     places = _in_input(np.arange(left, right) + 0.5, np.arange(top, bottom) + 0.5, warp)
     patch = _cells_at(mask.to_array(), places, outside=False)
     return Mask(*frame_size, patch_counts(patch, (left, top), frame_size))

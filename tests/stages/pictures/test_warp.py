@@ -65,11 +65,8 @@ def test_a_warped_row_is_opencvs_in_any_orientation_and_past_the_edges(way):
     np.testing.assert_allclose(preprocess(way, FEED, rows), expected, atol=0.01)
 
 
-def filled(corners, size):
-    return (
-        cv2.fillPoly(np.zeros(size[::-1], np.uint8), [np.int32(np.subtract(corners, 0.5) * 16)], 1, shift=4)
-        > 0
-    )
+def by_opencv(grid, warp, size):
+    return cv2.warpAffine(grid, np.array(warp), size, flags=cv2.INTER_NEAREST) > 0
 
 
 def overlap(a, b):
@@ -86,11 +83,11 @@ def test_boxes_keypoints_masks_and_segmentations_come_back_to_the_frame(degrees)
     np.testing.assert_allclose(mapped.corners, corners, atol=0.01)
     np.testing.assert_allclose(mapped.box, [*corners.min(0), *corners.max(0)], atol=0.01)
     np.testing.assert_allclose(mapped.keypoints, [(*corners[1], 0.5)], atol=0.01)
-    assert overlap(mapped.mask.to_array(), filled(corners, size)) > 0.96
+    assert overlap(mapped.mask.to_array(), by_opencv(grid, warp, size)) > 0.995
     fine = Segmentation(grid.repeat(4, 0).repeat(4, 1), (0, 0, *SIZE))
     classes = segmentation_in_frame(fine, warp, SIZE).to_frame(*size)
-    assert overlap(classes == 1, filled(corners, size)) > 0.94
-    assert overlap(classes >= 0, filled(warp.corners((0, 0, *SIZE)), size)) > 0.96
+    assert overlap(classes == 1, by_opencv(grid, warp, size)) > 0.96
+    assert overlap(classes >= 0, by_opencv(np.ones_like(grid), warp, size)) > 0.96
     assert detection_in_frame(found, turned(degrees, 1, -50, 0), size) is None
 
 

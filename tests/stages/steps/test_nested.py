@@ -7,11 +7,13 @@ import time
 import attrs
 import cv2
 import numpy as np
+import onnx
 import pytest
 
 import headrace
 from benchmarks.streams.faces import similarity
 from headrace import Crops, Fork, Result, Source, Stage, Tracker, UsageError
+from headrace.cli.config.reading import ConfigFile
 from headrace.stages.steps.wiring import check_wiring
 from tests.stages.models.networks import REFERENCE, blob_detector, colour_classifier, everywhere
 from tests.stages.sources.clips import Run, echo
@@ -107,6 +109,27 @@ def test_align_passes_over_keypoints_without_a_place_and_boxes_that_have_no_shap
     assert [each.value for each in result.detections[1:]] == [None] * 3
     run = Run(person_finder(), {"a": [picture]}, then=[people_with(same[:2]), crops])
     assert "align has 3 points, and a 'person' has 2 keypoints" in run.ends["a"].error
+
+
+def test_an_aligned_models_own_points_and_segmentation_are_in_frame_pixels():
+    own = portraitist(lambda outputs, context: context.to_frame(TEMPLATE))
+    channels = headrace.load(echo([1, 3, 16, 16]), preset="segment", mean=0, std=255)
+    steps = [Crops(face_finder(), then=Crops(each, align=TEMPLATE)) for each in (own, channels)]
+    (result,) = Run(person_finder(), {"a": [crowd([(8, 8, 130)])]}, then=steps).in_order
+    pointed, segmented = result.detections[0].detections
+    np.testing.assert_allclose(pointed.value, pointed.keypoints, atol=1)
+    classes = segmented.value.to_frame(result.width, result.height)
+    assert [classes[int(y), int(x)] for x, y in segmented.keypoints] == [0, 1, 2] and classes[0, 0] == -1
+
+
+def test_a_config_file_nests_and_aligns_crops(tmp_path):
+    onnx.save(blob_detector(), tmp_path / "blobs.onnx")
+    (tmp_path / "job.toml").write_text(
+        'version = 1\nmodel = "blobs.onnx"\n[streams]\na = "a.mp4"\n[[then]]\nmodel = "blobs.onnx"\n'
+        '[[then.then]]\nmodel = "blobs.onnx"\nalign = [[4, 5], [12.5, 5]]\n'
+    )
+    (outer,) = ConfigFile(tmp_path / "job.toml").read().settings["then"]
+    assert [each.align for each in outer.then] == [((4, 5), (12.5, 5))]
 
 
 def walking(count):
