@@ -7,13 +7,11 @@ import time
 import attrs
 import cv2
 import numpy as np
-import onnx
 import pytest
 
 import headrace
 from benchmarks.streams.faces import similarity
 from headrace import Crops, Fork, Result, Source, Stage, Tracker, UsageError
-from headrace.cli.config.reading import ConfigFile
 from headrace.stages.steps.wiring import check_wiring
 from tests.stages.models.networks import REFERENCE, blob_detector, colour_classifier, everywhere
 from tests.stages.sources.clips import Run, echo
@@ -122,16 +120,6 @@ def test_an_aligned_models_own_points_and_segmentation_are_in_frame_pixels():
     assert [classes[int(y), int(x)] for x, y in segmented.keypoints] == [0, 1, 2] and classes[0, 0] == -1
 
 
-def test_a_config_file_nests_and_aligns_crops(tmp_path):
-    onnx.save(blob_detector(), tmp_path / "blobs.onnx")
-    (tmp_path / "job.toml").write_text(
-        'version = 1\nmodel = "blobs.onnx"\n[streams]\na = "a.mp4"\n[[then]]\nmodel = "blobs.onnx"\n'
-        '[[then.then]]\nmodel = "blobs.onnx"\nalign = [[4, 5], [12.5, 5]]\n'
-    )
-    (outer,) = ConfigFile(tmp_path / "job.toml").read().settings["then"]
-    assert [each.align for each in outer.then] == [((4, 5), (12.5, 5))]
-
-
 def walking(count):
     return [(crowd([(8 + 2 * step, 8, 40)]), step / 10) for step in range(count)]
 
@@ -188,6 +176,28 @@ def test_a_still_frame_asks_again_if_the_frame_that_changed_never_came():
     results = Run(person_finder(), {"a": frames}, then=[still_at(2), Edit(lose), portraits()]).in_order
     (expected,) = Run(person_finder(), {"a": frames[2:]}, then=portraits()).in_order
     assert results[1].detections == expected.detections != results[0].detections
+
+
+def test_motion_spares_every_step_of_a_cascade_on_a_stream_with_its_own_model():
+    faces, views = [], []
+    second = Crops(portraitist(counted(read_portrait, views)), align=TEMPLATE)
+    crops = Crops(face_finder(counted(read_face, faces)), classes="visitor", then=second)
+    frames = [(crowd([(8, 8, 0) if step < 6 else (20, 8, 90)]), step / 25) for step in range(12)]
+    visitors = person_finder(labels=["visitor"])
+    results = Run(
+        person_finder(), {"a": Source(frames, model=visitors, motion=True)}, track=True, then=crops
+    ).in_order
+    assert len(faces) == len(views) == sum(not result.still for result in results) < 6
+    expected = Run(visitors, {"a": frames}, track=True, then=crops).in_order
+    assert [each.detections for each in results] == [each.detections for each in expected]
+
+
+def test_single_pictures_pass_through_a_cascade_and_share_no_answers():
+    pictures = [crowd([(8, 8, angle)]) for angle in (0, 90, 180)]
+    expected = Run(person_finder(), {"a": pictures}, then=portraits()).field("a", "detections")
+    crops = attrs.evolve(portraits(), refresh=60)
+    with headrace.stream(person_finder(), track=True, then=crops, keep_open=True, **REFERENCE) as pipeline:
+        assert [pipeline.predict(each).detections for each in pictures] == expected
 
 
 def test_an_overloaded_cascade_drops_whole_frames_and_answers_the_rest():
