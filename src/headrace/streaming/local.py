@@ -109,7 +109,12 @@ async def open_local(plan: Plan, host: Loop) -> AsyncIterator[LocalRunner]:
             decoded = sum(source.kind != "iterable" for source in plan.sources.values())
             workers.start_early(min(decoded, plan.max_open))
             with contextlib.closing(Lane("compile")) as lane:
-                assembly = await lane.run(functools.partial(_compile, plan))
+                compiled = lane.submit(functools.partial(_compile, plan))
+                try:
+                    assembly = await result_of(compiled)
+                except trio.Cancelled:
+                    lane.submit(lambda: compiled.result().close())  # the compiling goes on without us
+                    raise
             workers.hardware.device = device = assembly.device
             if device is not None and device.is_gpu:
                 from headrace.gpu.driver.pinning import pin
