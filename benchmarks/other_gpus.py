@@ -43,7 +43,7 @@ CARDS = {
 }
 _OCLOC_NAMES = {"gen12": "tgllp", "arc": "acm-g10"}
 _CLANG = shutil.which("clang") or "clang-15"
-_CLANG_NAMES = ["-Dasm=__asm__", "-Dnative_exp=exp"]
+_CLANG_NAMES = ["-Dasm=__asm__", "-Dnative_exp=exp", "-Dnative_exp2=exp2"]
 
 
 def program_for(graph, card, batch, precision):

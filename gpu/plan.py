@@ -2,12 +2,13 @@
 
 import gc
 import itertools
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Self
 
 import attrs
 
 from headrace.errors import DeviceError
+from headrace.gpu.compiler import merging
 from headrace.gpu.compiler.fusion import fuse
 from headrace.gpu.compiler.launch import Launch
 from headrace.gpu.compiler.layout import Borders, Layout
@@ -35,6 +36,14 @@ def lower(graph: Graph, target: Target, borders: Borders) -> list[Launch]:
     return lowering.launches
 
 
+def _place_constants(storages: Iterable[Storage], offsets: dict[Storage, int], end: int) -> int:
+    """Gives the constants that have no offset yet one from `end` on, and returns the new end."""
+    for storage in storages:
+        if storage.constant is not None and storage not in offsets:
+            offsets[storage], end = end, end + round_up(storage.nbytes, ALIGNMENT)
+    return end
+
+
 @attrs.frozen(eq=False)
 class SubgraphPlan:
     graph: Graph
@@ -45,18 +54,22 @@ class SubgraphPlan:
     constant_bytes: int
 
     @classmethod
-    def of(cls, graph: Graph, launches: Sequence[Launch]) -> Self:
+    def of(cls, graph: Graph, launches: Sequence[Launch], target: Target) -> Self:
+        runs = list(merging.runs(launches, target))
         steps: dict[Storage, list[int]] = {}
-        for step, launch in enumerate(launches):
-            for view in launch.views:
+        for step, phase in enumerate(itertools.chain(*runs)):  # the launches of a phase run at the same time
+            for view in (view for launch in phase for view in launch.views):
                 steps.setdefault(view.storage, []).append(step)
-        constants = [storage for storage in steps if storage.constant is not None]
-        starts = [0, *itertools.accumulate(round_up(storage.nbytes, ALIGNMENT) for storage in constants)]
         private = [storage for storage in steps if storage.constant is None and not storage.is_border]
         blocks = [Block(storage.nbytes, steps[storage][0], steps[storage][-1]) for storage in private]
         places, arena_bytes = plan_arena(blocks)
-        offsets = dict(zip(constants + private, starts[:-1] + places, strict=True))
-        return cls(graph, launches, offsets, blocks, arena_bytes, starts[-1])
+        offsets = dict(zip(private, places, strict=True))
+        constant_bytes = _place_constants(steps, offsets, 0)
+        launches = [merging.merged(run, offsets, target) for run in runs]
+        tables = (view.storage for launch in launches for view in launch.views if view.size)
+        return cls(
+            graph, launches, offsets, blocks, arena_bytes, _place_constants(tables, offsets, constant_bytes)
+        )
 
     @property
     def live_bytes(self) -> int:
@@ -78,7 +91,7 @@ class DevicePlan:
         on_host = {*whole.inputs, *whole.outputs.values()}
         on_host.update(t for node in whole.nodes if node not in on_device for t in node.inputs + node.outputs)
         borders = Borders(target.batch, half_tensors(whole) if target.half else frozenset(), on_host)
-        subgraphs = [SubgraphPlan.of(graph, lower(graph, target, borders)) for graph in graphs]
+        subgraphs = [SubgraphPlan.of(graph, lower(graph, target, borders), target) for graph in graphs]
         return cls(target, subgraphs, borders.views, on_host, slots)
 
     @property

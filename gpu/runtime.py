@@ -14,7 +14,8 @@ from headrace.gpu.driver.programs import KernelError
 from headrace.gpu.plan import DevicePlan, SubgraphPlan
 from headrace.graph.tensor import Array, Tensor
 
-_Call = tuple[cl.Kernel, tuple[int], tuple[int]]
+_Grid = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...] | None]  # its size, group and offset
+_Call = tuple[cl.Kernel, _Grid]
 
 
 class DeviceModel:
@@ -70,14 +71,14 @@ class DeviceSubgraph:
         """Enqueue every kernel, and return their events."""
         if (slot, frames) not in self._calls:
             self._calls[slot, frames] = [
-                (kernels[slot], (launch.work_groups(frames) * launch.group_size,), (launch.group_size,))
+                (kernels[slot], _grid(launch, frames))
                 for kernels, launch in zip(self._kernels, self.plan.launches, strict=True)
             ]
         queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
         wait_for = None if after is None else [after]
         events = []
-        for kernel, size, group in self._calls[slot, frames]:
-            events.append(enqueue(queue, kernel, size, group, None, wait_for))
+        for kernel, grid in self._calls[slot, frames]:
+            events.append(enqueue(queue, kernel, *grid, wait_for))
             wait_for = None
         return events or [cl.enqueue_marker(queue, wait_for)]
 
@@ -92,9 +93,8 @@ class DeviceSubgraph:
 
     def run_step(self, step: int) -> None:
         """Enqueue one launch by itself, for a full batch in slot 0."""
-        launch = self.plan.launches[step]
-        size = launch.work_groups(self._model.plan.target.batch) * launch.group_size
-        cl.enqueue_nd_range_kernel(self.queue, self._kernels[step][0], (size,), (launch.group_size,))
+        grid = _grid(self.plan.launches[step], self._model.plan.target.batch)
+        cl.enqueue_nd_range_kernel(self.queue, self._kernels[step][0], *grid)
 
     def read(self, view: View) -> Array:
         """Wait for the elements that a view now has in slot 0."""
@@ -149,3 +149,8 @@ class DeviceSubgraph:
             for kernels, launch in zip(self._kernels, self.plan.launches, strict=True):
                 limits = limits.narrowed_for(kernels[0], device.cl_device, launch.group_size)
             raise KernelError(f"{device.name} cannot launch our kernels ({error}).", limits) from None
+
+
+def _grid(launch: Launch, frames: int) -> _Grid:
+    size, group = launch.work_groups(frames) * launch.group_size, launch.group_size
+    return ((size, 1), (group, 1), (0, frames)) if launch.reads_frames else ((size,), (group,), None)

@@ -74,6 +74,15 @@ class Epilogue:
             self._block(lane(value, width, i), self._moved(index, axis, i)) for i in range(width)
         )
 
+    @property
+    def can_finish_in_place(self) -> bool:
+        return self.is_vectorised and c_type(self.output.dtype) == self.type()
+
+    def finish(self, value: str, index: Index, width: int) -> str:
+        """A C block that finishes the variable `value` in place, for a kernel that stores it later."""
+        lines, finished = self._statements(value, index, width, -1)
+        return _braced([*lines, f"{value} = {finished};"])
+
     def store_clipped(self, value: str, index: Index, width: int, axis: int = -1) -> str:
         """As `store`, for a vector that may reach past the end of its axis, or start there."""
         size, start = self.shape[axis], self._groups(index)[(axis % self.output.rank,)]
@@ -98,6 +107,11 @@ class Epilogue:
         return {**groups, key: f"{groups[key]} + {distance}"}
 
     def _block(self, value: str, index: Index, width: int = 1, axis: int = -1) -> str:
+        lines, finished = self._statements(value, index, width, axis)
+        return _braced([*lines, Operand("y", self.output).store(finished, index, width, axis)])
+
+    def _statements(self, value: str, index: Index, width: int, axis: int) -> tuple[list[str], str]:
+        """Also gives the variable that they leave the result in."""
         names: dict[View | int, str] = {0: value}
         lines = []
         for view, operand in self.inputs.items():
@@ -108,8 +122,11 @@ class Epilogue:
             result = expression(step.op, operands, step.operand_dtype, width)
             names[number] = f"step{number}"
             lines.append(f"const {c_type(step.dtype, width)} step{number} = {result};")
-        lines.append(Operand("y", self.output).store(names[len(self.steps)], index, width, axis))
-        return "{\n    " + "\n    ".join(lines) + "\n}"
+        return lines, names[len(self.steps)]
+
+
+def _braced(lines: list[str]) -> str:
+    return "{\n    " + "\n    ".join(lines) + "\n}"
 
 
 def _uniform_value(view: View) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from headrace.gpu.compiler import operands
 from headrace.gpu.compiler.epilogue import Epilogue, Step
 from headrace.gpu.compiler.fusion import Group
-from headrace.gpu.compiler.launch import Choice, Launch
+from headrace.gpu.compiler.launch import Choice, Code, Launch, touched_bytes
 from headrace.gpu.compiler.layout import Layout
 from headrace.gpu.compiler.operands import Operand
 from headrace.gpu.compiler.target import Target
@@ -88,12 +88,15 @@ class Lowering:
         result: Epilogue | None = None,
         work_groups: Callable[[int], int],
         group_size: int = 1,
+        local_bytes: int = 0,
+        merges: bool = False,
         **values: Any,
     ) -> None:
         """Add a kernel whose body is `template`, on a grid of one dimension that depends on the frames.
 
         The template sees each view as an Operand, by name and in `operands`. It also sees
-        `result`, `group_size`, `target` and `values`.
+        `result`, `group_size`, `target` and `values`. With `merges`, it may become a step of a merged launch
+        if it is brief; it must then take all its local memory from `scratch`, which has `local_bytes`.
         """
         read = [Operand(name, view) for name, view in inputs.items()]
         written = [Operand(name, view) for name, view in (outputs or {}).items()]
@@ -105,11 +108,10 @@ class Lowering:
         named = {operand.name: operand for operand in read + written}
         common = {"operands": named, "result": result, "group_size": group_size, "target": self.target}
         body = render(template, **_HELPERS, **named, **values, **common)
-        source = render("kernel.cl", read=read, written=written, group_size=group_size, body=body)
-        views = tuple(operand.view for operand in read + written)
-        root = self._group[0]
+        code, root = Code(body, tuple(read), tuple(written), group_size, local_bytes), self._group[0]
+        merges = merges and self.target.is_brief(0, touched_bytes(each.view for each in read + written))
         self.launches.append(
-            Launch(root.name, template, source, views, work_groups, group_size, root.flops, self._choices)
+            Launch(root.name, template, code, work_groups, root.flops, self._choices, merges)
         )
 
     def each_element(
@@ -157,6 +159,7 @@ class Lowering:
             result=result,
             work_groups=lambda frames: ceil_div(round_up(frames * lines, weave) * items_per_line, per_group),
             group_size=self.target.largest_group,
+            merges=True,
             outer=outer,
             inner=inner,
             axis=axis,

@@ -12,6 +12,8 @@ from headrace.gpu.driver.limits import Limits
 
 Family = Literal["cpu", "portable", "mma75", "mma", "wgmma"]
 FAMILY_VARIABLE = "HEADRACE_KERNELS"
+_BRIEF_FLOPS, _BRIEF_BYTES = 25_000_000, 100_000  # for each unit
+_LATENCY_BATCH, _LEAST_BRIEF_SHARE = 4, 0.25
 _LOCAL_RESERVE = 128  # drivers add a word of their own to a kernel's local memory, and then its alignment
 _SM_90A_LOCAL_BYTES = 224 * 1024  # code for that target may go past what the device reports
 
@@ -49,6 +51,8 @@ class Target:
     choices: Mapping[str, str] = attrs.field(factory=dict)  # a tuned variant for each layer that has one
     variants: int = 12  # how many of a layer's likeliest variants the tuner may try
     limits: Limits = attrs.field(default=attrs.Factory(lambda self: self.device.limits, takes_self=True))
+    # OpenCL 1.2 gives one work-group no sure way to see another's results, and PTX does.
+    merges: bool = attrs.field(default=attrs.Factory(lambda self: self.has_ptx, takes_self=True))
 
     @classmethod
     def of(cls, device: Device, *, batch: int, precision: str, family: str | None = None) -> Self:
@@ -84,6 +88,15 @@ class Target:
     def largest_group(self) -> int:
         """A power of two."""
         return 1 if self.is_cpu else 1 << min(256, self.limits.group_items).bit_length() - 1
+
+    def is_brief(self, flops: int, nbytes: int) -> bool:
+        """Whether so much work is better off as a step of a merged launch.
+
+        A merged launch holds the whole device while it waits. Large batches are about throughput, where
+        another queue could have used that time, so they merge only the briefest steps.
+        """
+        share = self.units * min(1, max(_LEAST_BRIEF_SHARE, _LATENCY_BATCH / self.batch))
+        return flops <= _BRIEF_FLOPS * share and nbytes <= _BRIEF_BYTES * share
 
     def vector_width(self, itemsize: int) -> int:
         if self.is_cpu:

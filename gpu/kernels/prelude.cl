@@ -1,6 +1,12 @@
 {# What every kernel of a program may use. #}
 #define INLINE static inline __attribute__((always_inline))
 
+// The grid's second axis, where there is one, starts at the number of frames.
+#define FRAME_COUNT ((int)get_global_id(1))
+
+// Only a step of a merged launch can start before its inputs are ready.
+#define AWAIT_INPUTS
+
 // Unlike fmax and fmin, these pass NaN on.
 #define MAXIMUM(a, b) (((a) < (b) || (b) != (b)) ? (b) : (a))
 #define MINIMUM(a, b) (((b) < (a) || (b) != (b)) ? (b) : (a))
@@ -60,6 +66,19 @@ INLINE float{{ n }} gelu{{ width }}(const float{{ n }} x) {
 {% include "product/dots.cl" %}
 
 {% if target.has_ptx %}
+// The value of the lane whose number differs from this one's by these bits. All 32 lanes must ask.
+INLINE float from_lane(const float value, const int bits) {
+    float other;
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(bits));
+    return other;
+}
+
+INLINE float power_of_two(const float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
 // The driver's vector loads and stores of halves move two bytes at a time.
 INLINE float2 unpack_halves(const uint pair) {
     float low, high;

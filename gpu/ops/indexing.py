@@ -113,6 +113,7 @@ def _each_line(
         outputs=outputs,
         work_groups=lambda frames: frames * groups_per_frame,
         group_size=target.largest_group,
+        merges=template != "accumulate.cl",  # which declares local memory
         kept=kept,
         along=along,
         lines_per_frame=lines_per_frame,

@@ -52,7 +52,7 @@ class Stopwatch:
                 latencies.append(time.perf_counter() - submitted)
             if is_running:
                 submitted = time.perf_counter()
-                flying.append((self._submit(batches % execution.slots), submitted))
+                flying.append((self.submit(batches % execution.slots), submitted))
                 enqueueing += time.perf_counter() - submitted
                 batches += 1
         elapsed = time.perf_counter() - start
@@ -66,13 +66,14 @@ class Stopwatch:
         runs: list[list[int]] = []
         start = time.perf_counter()
         while len(runs) < _LEAST_REPEATS or time.perf_counter() - start < seconds:
-            work = self._submit(0)
+            work = self.submit(0)
             work.wait()
             events = [event for part in parts for event in work.kernel_events[part.name]]
             runs.append([event.profile.end - event.profile.start for event in events])
         return [float(each) for each in np.quantile(runs, 0.25, axis=0) / 1e9]
 
-    def _submit(self, slot: int) -> Work:
+    def submit(self, slot: int) -> Work:
+        """Start one batch."""
         work = Work(slot, self.execution.batch, self._host_inputs)
         self.execution.submit(work, download=not all(each.on_device for each in self.execution.executors))
         return work

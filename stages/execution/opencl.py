@@ -84,7 +84,8 @@ class OpenCLRuntime:
             Target.of(device, batch=int(settings.batch), precision=settings.precision, family=family)
             for family in ([settings.family] if settings.family else allowed_families(device))
         ]
-        return [attrs.evolve(target, choices=choices) for target in targets]
+        apart = settings.profile  # so that each layer has a time of its own
+        return [attrs.evolve(each, choices=choices, merges=each.merges and not apart) for each in targets]
 
 
 def _planner(graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> trust.Planner:

@@ -3,12 +3,12 @@ What every family needs to read windows in place. A row has a mask with one bit 
 along each padded axis, set if that place is inside x. A place is read if the row has every bit that it needs.
 #}
 
-{% macro find_tile(rows, columns) %}
+{% macro find_tile(rows, columns, number="get_group_id(0)") %}
 {% set row_tiles, column_tiles = ceil_div(gemm.rows, rows), ceil_div(gemm.features, columns) %}
 {% if gemm.frames_are_groups %}
-{% set group, row, column = coordinates("get_group_id(0)", [gemm.groups, row_tiles, column_tiles]) %}
+{% set group, row, column = coordinates(number, [gemm.groups, row_tiles, column_tiles]) %}
 {% else %}
-{% set row, group, column = coordinates("get_group_id(0)", [row_tiles, gemm.groups, column_tiles]) %}
+{% set row, group, column = coordinates(number, [row_tiles, gemm.groups, column_tiles]) %}
 {% endif %}
 const int group = {{ group }}, first_row = {{ row }} * {{ rows }}, panel = {{ column }};
 {% endmacro %}

@@ -1,10 +1,11 @@
 {#
 Halves on NVIDIA's tensor cores, by mma.sync or by wgmma. Asynchronous copies fill a ring of slabs in local
 memory; on Turing, which has none, the next slab waits in registers. A slab has 32 or 64 halves of each row and
-feature, in the swizzle that both instructions read without bank conflicts. Features are shuffled on their way
-in, so that a thread ends with `run` neighbours.
+feature, in the swizzle that both instructions read without bank conflicts. Warps that find no rows of their own
+share out the columns.
 #}
 {% import "product/gather.cl" as gather with context %}
+{% import "product/fragments.cl" as fragments with context %}
 {% import "ptx.cl" as ptx with context %}
 {% set is_staged = target.family == "mma75" %}
 {% set chunks, pitch = tile.slab // 8, tile.slab * 2 %}
@@ -16,10 +17,10 @@ in, so that a thread ends with `run` neighbours.
 {% set slab_bytes = (tile.rows + tile.columns) * pitch %}
 {% set lines = group_size // chunks %}
 {% set x_loads, weight_loads = tile.rows // lines, ceil_div(tile.columns, lines) %}
-{% set bands, own = tile.rows // (group_size // 2), tile.columns // 2 %}
+{% set down = min(tile.warps, tile.rows // 16) %}
+{% set bands, own = tile.rows // (16 * down), tile.own_columns // 2 %}
+{% set weights_first = is_brief and weights.view.storage.constant is not none %}
 {% set has_tail = gemm.inner % tile.slab != 0 %}
-{% set alignment = 1024 if wgmma else 128 %}
-
 {% set has_weights = "line + i * %d < %d" % (lines, tile.columns) if tile.columns % lines else "true" %}
 
 {# Where a row keeps one of its chunks of 16 bytes. #}
@@ -35,15 +36,18 @@ asm volatile("cp.async.{{ 'ca' if cached else 'cg' }}.shared.global [%0], [%1], 
 {% endif %}
 {% endmacro %}
 
-{% macro fetch(slab, side) %}
+{% macro fetch(slab, side, of_x=true, of_weights=true) %}
 if (chunk < {{ 2 * steps }}) {
     const int place = ({{ slab }}) * {{ tile.slab }} + chunk * 8;
     const uint to = own_place + ({{ side }}) * {{ slab_bytes }};
     {{ gather.find_place("place", has_tail) }}
+{% if of_x %}
     #pragma unroll
     for (int i = 0; i < {{ x_loads }}; i++) {
         {{ copy("next_x[i]", "to + i * %d" % (lines * pitch), "x + (starts[i] + offset)", "~masks[i] & needs", tile.cached) }}
     }
+{% endif %}
+{% if of_weights %}
     const int weight_offset = {{ weights.at({tuple(range(gemm.group_rank + 1, weights.shape | length)): "place"}) }};
     #pragma unroll
     for (int i = 0; i < {{ weight_loads }}; i++) {
@@ -52,6 +56,7 @@ if (chunk < {{ 2 * steps }}) {
                 "weights + (weight_starts[i] + weight_offset)", "needs >> 31", slabs <= 4) }}
         }
     }
+{% endif %}
 }
 {% endmacro %}
 
@@ -61,14 +66,10 @@ asm volatile("cp.async.commit_group;");
 {% endif %}
 {% endmacro %}
 
-{% macro hopper(instruction) %}
-asm volatile("{{ HOPPER_ONLY }}{{ instruction }};" ::: "memory");
-{% endmacro %}
-
-local uchar memory[{{ ring * slab_bytes }}] __attribute__((aligned({{ alignment }})));
-const uint base = (uint)(size_t)memory;
+const uint base = (uint)(size_t)scratch;
 {{ gather.find_tile(tile.rows, tile.columns) }}
 const uint item = get_local_id(0), warp = item / 32, lane = item % 32;
+const uint top = warp % {{ down }} * 16, left = warp / {{ down }} % {{ tile.warps // down }} * {{ tile.own_columns }};
 const uint line = item / {{ chunks }}, chunk = item % {{ chunks }};
 const uint own_place = line * {{ pitch }} + {{ swizzled("chunk", "line") }};
 {% if is_staged %}
@@ -89,21 +90,25 @@ for (int i = 0; i < {{ weight_loads }}; i++) {
     const int feature = MINIMUM(shuffled, {{ gemm.features - 1 }});
     weight_starts[i] = {{ weights.at({gemm.group_axes: "group", (gemm.group_rank,): "feature"}) }};
 }
+{% if weights_first %}
+#pragma unroll
+for (int slab = 0; slab < {{ ahead }}; slab++) {{ fetch("slab", "slab", of_x=false) }}
+{% endif %}
+AWAIT_INPUTS;
 #pragma unroll
 for (int slab = 0; slab < {{ ahead }}; slab++) {
-    {{ fetch("slab", "slab") }}
+    {{ fetch("slab", "slab", of_weights=not weights_first) }}
     {{ commit() }}
 }
 
-{% for band in range(bands) %}
-float {% for i in range(own) %}sum{{ band }}_{{ i }} = 0{{ ", " if not loop.last }}{% endfor %};
-{% endfor %}
+{{ fragments.prefetch(bands, tile.own_columns, "top", "left", 16 * down) if not is_brief }}
+{{ fragments.declare(bands, tile.own_columns) }}
 uint side = 0, free_side = {{ ahead % ring }};
 #pragma unroll 1
 for (int slab = 0; slab < {{ slabs }}; slab++) {
 {% if is_staged %}
     if (chunk < {{ 2 * steps }}) {
-        local uint4 *const to = (local uint4 *)(memory + own_place + side * {{ slab_bytes }});
+        local uint4 *const to = (local uint4 *)(scratch + own_place + side * {{ slab_bytes }});
         #pragma unroll
         for (int i = 0; i < {{ x_loads }}; i++) to[i * {{ group_size }}] = next_x[i];
         #pragma unroll
@@ -115,42 +120,37 @@ for (int slab = 0; slab < {{ slabs }}; slab++) {
     asm volatile("cp.async.wait_group {{ ahead - 1 }};" ::: "memory");
 {% endif %}
 {% if wgmma %}
-    {{ hopper("fence.proxy.async.shared::cta") }}
+    {{ ptx.hopper("fence.proxy.async.shared::cta") }}
 {% endif %}
     barrier(CLK_LOCAL_MEM_FENCE);
-    const uint x_slab = base + side * {{ slab_bytes }}, weight_slab = x_slab + {{ tile.rows * pitch }};
+    const uint x_slab = base + side * {{ slab_bytes }}, weight_slab = x_slab + ({{ tile.rows }} + left) * {{ pitch }};
 {% if wgmma %}
-    // A descriptor holds an address in units of 16 bytes, 1024 bytes between groups of 8 rows, and the swizzle.
-    const ulong x_matrix = 0x4000004000010000UL | ((x_slab + warp / 4 * 8192) & 0x3ffff) >> 4;
-    const ulong weight_matrix = 0x4000004000010000UL | (weight_slab & 0x3ffff) >> 4;
-    {{ hopper("wgmma.fence.sync.aligned") }}
+    const ulong x_matrix = {{ ptx.matrix("x_slab + top / 64 * 8192") }}, weight_matrix = {{ ptx.matrix("weight_slab") }};
+    {{ ptx.hopper("wgmma.fence.sync.aligned") }}
 {% for step in range(steps) %}
 {% for band in range(bands) %}
-    asm volatile("{{ HOPPER_ONLY }}wgmma.mma_async.sync.aligned.m64n{{ tile.columns }}k16.f32.f16.f16 "
-        "{ {{ numbered('%', own) | join(', ') }} }, %{{ own }}, %{{ own + 1 }}, 1, 1, 1, 0, 0;"
-        : {% for i in range(own) %}"+f"(sum{{ band }}_{{ i }}){{ ", " if not loop.last }}{% endfor %}
-
-        : "l"(x_matrix + {{ band * group_size * 4 + step * 2 }}), "l"(weight_matrix + {{ step * 2 }}));
+    {{ ptx.start_multiplying(numbered("sum%d_" % band, own),
+        "x_matrix + %d" % (band * down * 128 + step * 2), "weight_matrix + %d" % (step * 2)) }}
 {% endfor %}
 {% endfor %}
-    {{ hopper("wgmma.commit_group.sync.aligned") }}
+    {{ ptx.hopper("wgmma.commit_group.sync.aligned") }}
 {% endif %}
     if (slab + {{ ahead }} < {{ slabs }}) {
         {{ fetch("slab + %d" % ahead, "free_side") }}
     }
     {{ commit() }}
 {% if wgmma %}
-    {{ hopper("wgmma.wait_group.sync.aligned %d" % lag) }}
+    {{ ptx.hopper("wgmma.wait_group.sync.aligned %d" % lag) }}
 {% else %}
     #pragma unroll
     for (int step = 0; step < {{ steps }}; step++) {
         uint b0, b1;
 {% for band in range(bands) %}
         uint {{ numbered("a%d_" % band, 4) | join(", ") }};
-        {{ ptx.load_matrices(numbered("a%d_" % band, 4), "x_slab + (%d + warp * 16 + lane %% 16) * %d + %s"
-            % (band * group_size // 2, pitch, swizzled("step * 2 + lane / 16", "lane"))) }}
+        {{ ptx.load_matrices(numbered("a%d_" % band, 4), "x_slab + (%d + top + lane %% 16) * %d + %s"
+            % (band * down * 16, pitch, swizzled("step * 2 + lane / 16", "lane"))) }}
 {% endfor %}
-{% for block in range(tile.columns // 8) %}
+{% for block in range(tile.own_columns // 8) %}
         {{ ptx.load_matrices(["b0", "b1"], "weight_slab + (%d + lane %% 8) * %d + %s"
             % (block * 8, pitch, swizzled("step * 2 + lane / 8 % 2", "lane"))) }}
 {% for band in range(bands) %}
@@ -162,28 +162,7 @@ for (int slab = 0; slab < {{ slabs }}; slab++) {
     side = side == {{ ring - 1 }} ? 0 : side + 1;
     free_side = free_side == {{ ring - 1 }} ? 0 : free_side + 1;
 }
-{% if wgmma %}
-{{ hopper("wgmma.wait_group.sync.aligned 0") }}
-// The compiler does not know that the sums change until now.
-{% for band in range(bands) %}
-asm volatile("" : {% for i in range(own) %}"+f"(sum{{ band }}_{{ i }}){{ ", " if not loop.last }}{% endfor %});
+{% for band in range(bands) if wgmma %}
+{{ ptx.finish_multiplying(numbered("sum%d_" % band, own)) }}
 {% endfor %}
-{% endif %}
-
-{% for band in range(bands) %}
-{% for half in range(2) %}
-{
-    const int row = first_row + {{ band * group_size // 2 + half * 8 }} + warp * 16 + lane / 4;
-    if ({{ "row < %d" % gemm.rows if gemm.rows % tile.rows else "true" }}) {
-{% for span in range(tile.columns // (4 * run)) %}
-        {
-            const float{{ run }} value = (float{{ run }})(
-                {%- for i in range(run) %}sum{{ band }}_{{ span * 2 * run + i // 2 * 4 + half * 2 + i % 2 }}{{ ", " if not loop.last }}{% endfor %});
-            const int feature = panel * {{ tile.columns }} + {{ span * 4 * run }} + lane % 4 * {{ run }};
-            {{ gather.finish("value", "row", "feature", run, tile.columns) }}
-        }
-{% endfor %}
-    }
-}
-{% endfor %}
-{% endfor %}
+{{ fragments.store(bands, tile.own_columns, "top", "left", 16 * down) }}

@@ -2,7 +2,7 @@
 
 from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.registry import lowers
-from headrace.gpu.ops.attention import cpu, portable
+from headrace.gpu.ops.attention import cpu, portable, tensor_cores
 from headrace.gpu.ops.attention.heads import Heads
 from headrace.graph.graph import Node
 from headrace.graph.ops.attention import Attention
@@ -15,5 +15,7 @@ def _attention(lowering: Lowering, node: Node, op: Attention) -> None:
         return
     if lowering.target.is_cpu:
         cpu.attend(lowering, heads)
+    elif lowering.target.has_ptx and lowering.target.half and heads.depth <= tensor_cores.MAX_DEPTH:
+        tensor_cores.attend(lowering, heads)
     else:
         portable.attend(lowering, heads)

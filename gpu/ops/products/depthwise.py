@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from headrace.gpu.compiler.epilogue import Epilogue
+from headrace.gpu.compiler.launch import touched_bytes
 from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.padding import repacked
 from headrace.gpu.compiler.views import View, ceil_div
@@ -21,7 +22,8 @@ def convolve(lowering: Lowering, x: View, weights: View, result: Epilogue, op: C
     dtype = np.dtype(np.float32 if x.dtype.kind == "f" else np.int32)
     weights = repacked(lowering, weights, weights.shape, dtype)
     width = math.gcd(channels, target.vector_width(max(x.dtype.itemsize, 2)))
-    group_size, lines = target.largest_group // 2 or 1, math.prod(sizes) // target.batch
+    merges = target.has_ptx and target.is_brief(0, touched_bytes([x, weights, result.output, *result.inputs]))
+    group_size, lines = target.largest_group // (1 if merges else 2) or 1, math.prod(sizes) // target.batch
 
     def items(pixels: int) -> int:
         return lines if target.is_cpu else lines * ceil_div(length, pixels) * channels // width
@@ -40,6 +42,7 @@ def convolve(lowering: Lowering, x: View, weights: View, result: Epilogue, op: C
         result=result,
         work_groups=lambda frames: ceil_div(frames * items(pixels), group_size),
         group_size=group_size,
+        merges=merges,
         window=window,
         zero_point=op.zero_point,
         width=width,

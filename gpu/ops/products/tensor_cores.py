@@ -2,18 +2,24 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
+from headrace.gpu.compiler import merging
+from headrace.gpu.compiler.launch import touched_bytes
 from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.padding import repacked
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import ceil_div
+from headrace.gpu.ops.products import streamed
 from headrace.gpu.ops.products.gemm import Gemm
 from headrace.gpu.ops.products.halves import as_halves
 from headrace.gpu.ops.products.product import Product
+
+_Pair = tuple[int, int]
 
 _HALF = np.dtype(np.float16)
 _PART_CHUNK = 64
@@ -23,6 +29,10 @@ _RINGS = {  # each with its lag. Turing has no asynchronous copy: its next slab 
     "mma": ((2, 0), (3, 0), (4, 0)),
     "wgmma": ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1)),
 }
+_LONG_RINGS = {
+    "mma": ((6, 0),),
+    "wgmma": ((6, 0), (8, 0), (8, 1)),
+}  # narrow tiles need more slabs on their way
 _MMA_RATES = {(8, 0): 1024, (8, 7): 1024, (9, 0): 1500, (10, 0): 1500}  # multiplications of a unit in a cycle
 _OTHER_MMA_RATE, _WGMMA_RATE = 512, 3500
 _SPARE_REGISTERS = 56  # for fragments, addresses and the fused ops
@@ -48,6 +58,11 @@ class Tile(NamedTuple):
         """Of one thread."""
         return self.rows * self.columns // (32 * self.warps)
 
+    @property
+    def own_columns(self) -> int:
+        """Of one warp."""
+        return self.columns // ceil_div(16 * self.warps, self.rows)
+
     def local_bytes(self, slabs: int) -> int:
         return min(self.ring, slabs) * (self.rows + self.columns) * 2 * self.slab
 
@@ -66,7 +81,16 @@ def multiply(lowering: Lowering, product: Product) -> None:
     if weights.dtype != _HALF or not weights.is_aligned(weights.rank - 1, 8):
         weights = repacked(lowering, weights, weights.shape, _HALF)
     whole = Gemm.of(attrs.evolve(product, weights=weights))
-    tile = lowering.choose(whole.describe(target.family), _tiles(whole, target))
+    nbytes = touched_bytes([whole.x, whole.weights, whole.result.output, *whole.result.inputs])
+    merges = target.is_brief(2 * whole.result.output.size * whole.inner, nbytes)
+    streams = [] if merges else streamed.tiles(whole, target)
+    tiles: list[Tile | streamed.Tile] = [*streams, *(_brief_tiles if merges else _long_tiles)(whole, target)]
+    # What was tuned among other kernels says nothing about these.
+    kernels = target.family + (" brief" if merges else " streamed" if streams else "")
+    tile = lowering.choose(whole.describe(kernels), tiles[: target.variants])
+    if isinstance(tile, streamed.Tile):
+        streamed.multiply(lowering, whole, tile)
+        return
     gemm = whole.in_parts(tile.parts) if tile.parts > 1 else whole
     lowering.launch(
         "product/tensor_cores.cl",
@@ -74,20 +98,40 @@ def multiply(lowering: Lowering, product: Product) -> None:
         result=gemm.result,
         work_groups=gemm.work_groups(tile.rows, tile.columns),
         group_size=32 * tile.warps,
+        local_bytes=tile.local_bytes(ceil_div(gemm.inner, tile.slab)),
+        merges=merges,
+        is_brief=merges,
         gemm=gemm,
         tile=tile,
-        run=math.gcd(tile.columns // 4, 8),
+        run=math.gcd(tile.own_columns // 4, 8),
         wgmma=target.family == "wgmma",
     )
     if tile.parts > 1:
         whole.add_parts(lowering, gemm)
 
 
-def _tiles(gemm: Gemm, target: Target) -> list[Tile]:
-    """Those that fit the device, the likely fastest first."""
+def _long_tiles(gemm: Gemm, target: Target) -> list[Tile]:
+    """For a launch of its own, the likely fastest first."""
+    tiles = _tiles(gemm, target, ((64, 4), (128, 4), (128, 8), (256, 8)), _RINGS[target.family])
+    return sorted(tiles, key=lambda tile: _cycles(tile, gemm, target))
+
+
+def _brief_tiles(gemm: Gemm, target: Target) -> list[Tile]:
+    """For a step of a merged launch, the likely fastest first."""
+    rings = (*_RINGS[target.family], *_LONG_RINGS.get(target.family, ()))
+    tiles = [
+        tile
+        for tile in _tiles(gemm, target, ((64, 8), (128, 8), (256, 8)), rings)
+        if tile.sums <= 64
+        and tile.local_bytes(ceil_div(gemm.inner // tile.parts, tile.slab)) <= merging.local_budget(target)
+    ]
+    return sorted(tiles, key=lambda tile: _latency(tile, gemm, target))
+
+
+def _tiles(gemm: Gemm, target: Target, shapes: Iterable[_Pair], rings: Iterable[_Pair]) -> list[Tile]:
+    """Those that fit the device. A shape is rows and warps."""
     widths = [8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256]
     widths = widths[: 1 + sum(width < gemm.features for width in widths)]
-    shapes = ((64, 4), (128, 4), (128, 8), (256, 8))
     has_overlap = gemm.inner > gemm.depth and target.family != "mma75"
     tiles = [
         Tile(rows, columns, warps, ring, lag, cached, parts, slab)
@@ -96,18 +140,18 @@ def _tiles(gemm: Gemm, target: Target) -> list[Tile]:
             widths,
             gemm.part_counts(chunk=_PART_CHUNK),
             _SLABS[target.family],
-            _RINGS[target.family],
+            rings,
             {False, has_overlap},
         )
         if ring <= max(slabs := ceil_div(gemm.inner // parts, slab), 2) and (ring < slabs or not lag)
     ]
-    tiles = [tile for tile in tiles if _fits(tile, gemm, target)]
-    return sorted(tiles, key=lambda tile: _cycles(tile, gemm, target))[: target.variants]
+    return [tile for tile in tiles if _fits(tile, gemm, target)]
 
 
 def _fits(tile: Tile, gemm: Gemm, target: Target) -> bool:
     return (
         tile.sums <= 128
+        and tile.own_columns % 8 == 0
         and tile.registers(target) <= target.limits.registers
         and 32 * tile.warps <= target.limits.group_items
         and tile.local_bytes(ceil_div(gemm.inner, tile.slab)) <= target.local_bytes
@@ -136,3 +180,16 @@ def _cycles(tile: Tile, gemm: Gemm, target: Target) -> float:
     alone = ceil_div(groups, resident) * (slabs * max(waiting, multiplying + 150 * (1 - tile.lag)) + 2000)
     adding = 8000 + gemm.result.output.size * tile.parts / target.units / 2 if tile.parts > 1 else 0
     return math.hypot(busy, alone) + adding
+
+
+def _latency(tile: Tile, gemm: Gemm, target: Target) -> float:
+    """An estimate in cycles, for a product too small to keep the device busy for long."""
+    slabs, depth = ceil_div(gemm.inner // tile.parts, tile.slab), min(tile.slab, gemm.inner)
+    groups = gemm.tiles(tile.rows, tile.columns) * tile.parts
+    rounds, sharing = ceil_div(groups, 2 * target.units), min(2, 1 + groups / target.units / 2)
+    copying = (min(tile.rows, gemm.rows) + tile.columns) * depth / 22
+    multiplying = tile.rows * tile.columns * depth / 1800
+    waiting = 0 if slabs <= tile.ring else 800 / max(1, tile.ring - 1 - tile.lag)
+    step = max(sharing * max(copying, multiplying), waiting, multiplying + 250 - 100 * tile.lag)
+    adding = 4000 + gemm.result.output.size * tile.parts / target.units / 4 if tile.parts > 1 else 0
+    return rounds * (slabs * step + sharing * tile.rows * tile.columns / 8 + 2000) + adding - tile.ring

@@ -21,7 +21,7 @@ def attend(cases, heads, rows, length, depth, columns, *biases, **options):
         for count, size in ((rows, depth), (length, depth), (length, columns))
     ]
     y = cases.apply(Attention(**{"scale": depth**-0.5, **options}), *operands, *biases)
-    cases.keep(f"{heads}x{rows}x{length}x{depth}x{columns}", cases.map("add", y, cases.weights(columns)))
+    cases.keep(f"{heads}x{rows}x{length}x{depth}x{columns}", cases.map("mul", y, cases.weights(columns)))
 
 
 def awkward_heads():
@@ -37,6 +37,7 @@ def usual_heads():
     attend(cases, 2, 197, 197, 64, 64)
     attend(cases, 3, 49, 49, 32, 32, cases.weights(3, 49, 49))
     attend(cases, 1, 70, 300, 80, 136)
+    attend(cases, 1, 130, 1370, 64, 64)
     attend(cases, 1, 3, 20, 300, 264)
     attend(cases, 8, 1, 1, 8, 8)
     lowest = np.finfo(np.float32).min
@@ -52,10 +53,13 @@ def test_attention_matches_the_reference(make, family):
 
 @pytest.mark.slow
 @every_family
-@pytest.mark.parametrize("rank", range(1, 8))
+@pytest.mark.parametrize("rank", range(12))
 def test_every_variant_gives_the_same_answer(rank, family):
     cases = Cases()
     attend(cases, 2, 150, 333, 64, 64)
+    attend(cases, 2, 150, 333, 32, 64)
+    if "mma" in family:  # long enough for a launch of its own
+        attend(cases, 8, 1100, 1100, 64, 64)
     graph, settings = cases.graph(), {"family": family, "precision": precision_of(family)}
     offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
     choices = {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}

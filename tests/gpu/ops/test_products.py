@@ -127,3 +127,20 @@ def test_every_variant_gives_the_same_answer(rank, family):
     choices = {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}
     assert len(choices) >= 3
     assert_matches_reference(graph, choices=choices, **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("wgmma" not in device_families(), reason="needs Hopper")
+@pytest.mark.parametrize("rank", range(10))
+def test_every_streamed_variant_gives_the_same_answer(rank):
+    cases = Cases()
+    convolution(cases, (1, 40, 101, 99), 203, Window.square(3, 1, 1))
+    x = cases.map(
+        "add", cases.apply(MatMul(), cases.variable(9001, 328), cases.weights(328, 200)), cases.weights(200)
+    )
+    cases.keep("residual", cases.map("add", x, cases.variable(9001, 200)))
+    graph, settings = cases.graph(), {"family": "wgmma", "precision": "fp16"}
+    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+    choices = {choice.layer: choice.variants[rank] for choice in offered}
+    assert ["streamed" in variant for variant in choices.values()] == [True, True]
+    assert_matches_reference(graph, choices=choices, **settings)
