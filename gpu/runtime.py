@@ -10,6 +10,7 @@ from headrace.errors import DeviceError
 from headrace.gpu.building import Programs
 from headrace.gpu.compiler.launch import Launch
 from headrace.gpu.compiler.views import Storage, View
+from headrace.gpu.driver import direct
 from headrace.gpu.driver.programs import KernelError
 from headrace.gpu.plan import DevicePlan, SubgraphPlan
 from headrace.graph.tensor import Array, Tensor
@@ -44,7 +45,7 @@ class DeviceModel:
 
 class DeviceSubgraph:
     def __init__(self, model: DeviceModel, plan: SubgraphPlan, programs: Programs, profile: bool) -> None:
-        self.plan, self._model = plan, model
+        self.plan, self._model, self._profile = plan, model, profile
         self.queue = model.device.new_queue(profile)
         self._arena = model.allocate(plan.arena_bytes)
         self._constants = model.allocate(plan.constant_bytes)
@@ -59,7 +60,7 @@ class DeviceSubgraph:
             if tensor in model.plan.on_host
         }
         self._kernels = [self._bound(programs, launch) for launch in plan.launches]
-        self._calls: dict[tuple[int, int], list[_Call]] = {}
+        self._calls: dict[tuple[int, int], tuple[list[_Call], list[Any], list[_Call]]] = {}
         self._warm_up()
 
     def upload(self, tensor: Tensor, frames: Array, slot: int) -> list[cl.Event]:
@@ -68,19 +69,17 @@ class DeviceSubgraph:
         return [cl.enqueue_copy(self.queue, buffer, value, is_blocking=False)] if value.size else []
 
     def launch(self, slot: int, frames: int, after: cl.Event | None) -> list[cl.Event]:
-        """Enqueue every kernel, and return their events."""
+        """Enqueue every kernel. Returns the events of the first and the last, or of all when profiling."""
         if (slot, frames) not in self._calls:
-            self._calls[slot, frames] = [
-                (kernels[slot], _grid(launch, frames))
-                for kernels, launch in zip(self._kernels, self.plan.launches, strict=True)
-            ]
-        queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
+            calls = self._calls_for(slot, frames)
+            bare = [] if self._profile else calls[1:-1]
+            arguments = [direct.launch_arguments(self.queue, kernel, *grid) for kernel, grid in bare]
+            self._calls[slot, frames] = calls[:1], arguments, calls[1 + len(bare) :]
+        first, middle, last = self._calls[slot, frames]
         wait_for = None if after is None else [after]
-        events = []
-        for kernel, grid in self._calls[slot, frames]:
-            events.append(enqueue(queue, kernel, *grid, wait_for))
-            wait_for = None
-        return events or [cl.enqueue_marker(queue, wait_for)]
+        events = self._enqueue(first, wait_for) or [cl.enqueue_marker(self.queue, wait_for)]
+        direct.launch(middle)
+        return events + self._enqueue(last)
 
     def download(self, slot: int, frames: int) -> tuple[Mapping[Tensor, Array], list[cl.Event]]:
         """Start copying what the host needs, to arrays that last until the slot's next use."""
@@ -103,6 +102,13 @@ class DeviceSubgraph:
         cl.enqueue_copy(self.queue, stored, self._buffer(view.storage, 0), src_offset=start)
         strides = [stride * view.dtype.itemsize for stride in view.strides]
         return np.ndarray(view.shape, view.dtype, stored, view.offset * view.dtype.itemsize, strides)
+
+    def _calls_for(self, slot: int, frames: int) -> list[_Call]:
+        pairs = zip(self._kernels, self.plan.launches, strict=True)
+        return [(kernels[slot], _grid(launch, frames)) for kernels, launch in pairs]
+
+    def _enqueue(self, calls: Sequence[_Call], wait_for: list[cl.Event] | None = None) -> list[cl.Event]:
+        return [cl.enqueue_nd_range_kernel(self.queue, kernel, *grid, wait_for) for kernel, grid in calls]
 
     def _pinned(self, tensor: Tensor) -> Array:
         """A copy to pageable memory would block until the device got there."""
@@ -140,7 +146,7 @@ class DeviceSubgraph:
             cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
         self.queue.finish()
         try:
-            self.launch(0, 1, None)
+            self._enqueue(self._calls_for(0, 1))
             self.queue.finish()
         except cl.MemoryError:
             raise

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections.abc import Iterable
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -15,6 +16,8 @@ _DEVICE_UUID = 0x106A
 _OPAQUE_DESCRIPTOR = 0x2060
 _DEVICE_LIST, _END = 0x2051, 0
 
+_Sizes = tuple[int, ...]
+
 
 def write(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, address: int, size: int) -> None:
     """Start a copy from pinned memory, which the caller keeps alive until the queue has passed it.
@@ -24,6 +27,22 @@ def write(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, address: int, 
     status = _write()(queue.int_ptr, buffer.int_ptr, False, offset, size, address, 0, None, None)
     if status:
         raise DeviceError(f"An upload failed with OpenCL's error {status}. Try a smaller batch.")
+
+
+def launch_arguments(
+    queue: cl.CommandQueue, kernel: cl.Kernel, size: _Sizes, group: _Sizes, offset: _Sizes | None
+) -> tuple[Any, ...]:
+    """For `launch`. The caller keeps the queue and the kernel alive."""
+    arrays = (each and (c_size_t * len(size))(*each) for each in (offset, size, group))
+    return c_void_p(queue.int_ptr), c_void_p(kernel.int_ptr), len(size), *arrays, 0, None, None
+
+
+def launch(launches: Iterable[tuple[Any, ...]]) -> None:
+    """Enqueue kernels without events, which would take a quarter of the time on NVIDIA's driver."""
+    enqueue = _loader().clEnqueueNDRangeKernel
+    for arguments in launches:
+        if status := enqueue(*arguments):
+            raise DeviceError(f"A launch failed with OpenCL's error {status}. Try a smaller batch.")
 
 
 def uuid_of(device: Device) -> bytes | None:

@@ -1,6 +1,9 @@
 {# What every kernel of a program may use. #}
 #define INLINE static inline __attribute__((always_inline))
 
+// Every kernel's first statement.
+#define START {{ 'asm volatile("%s")' % FIRST_BUILD_ONLY if target.family == "wgmma" and target.half }}
+
 // The grid's second axis, where there is one, starts at the number of frames.
 #define FRAME_COUNT ((int)get_global_id(1))
 
@@ -80,7 +83,7 @@ INLINE float power_of_two(const float x) {
 }
 
 // The driver's vector loads and stores of halves move two bytes at a time.
-INLINE float2 unpack_halves(const uint pair) {
+INLINE float2 unpack_halves2(const uint pair) {
     float low, high;
     asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
         : "=f"(low), "=f"(high) : "r"(pair));
@@ -100,14 +103,12 @@ INLINE uint pack_halves(const float low, const float high) {
 
 {% for width in (2, 4, 8, 16) %}
 {% set words = "uint" ~ (width // 2 if width > 2 else "") %}
-INLINE float{{ width }} load_halves{{ width }}(global const half *from) {
-    const {{ words }} pairs = *(global const {{ words }} *)from;
-    return (float{{ width }})(
-    {% for i in range(width // 2) %}
-        unpack_halves(pairs{{ ".s%x" % i if width > 2 }}){{ "," if not loop.last }}
-    {% endfor %}
-    );
+{% if width > 2 %}
+INLINE float{{ width }} unpack_halves{{ width }}(const {{ words }} pairs) {
+    return (float{{ width }})(unpack_halves{{ width // 2 }}(pairs.lo), unpack_halves{{ width // 2 }}(pairs.hi));
 }
+{% endif %}
+#define load_halves{{ width }}(from) unpack_halves{{ width }}(*(global const {{ words }} *)(from))
 
 INLINE void store_halves{{ width }}(const float{{ width }} values, global half *to) {
     *(global {{ words }} *)to = ({{ words }})(

@@ -1,6 +1,7 @@
 {#
 A function for each kind of step, whose body sees its ticket as its work-group. A body that has something to do
 before it needs its inputs says where with AWAIT_INPUTS, and the others are called once their inputs are ready.
+Inputs are not `restrict`, which would let the compiler read them before that place.
 #}
 INLINE void KERNEL_await(global uint *done, const uint needed) {
     if (!needed) return;
@@ -25,7 +26,7 @@ INLINE void KERNEL_await(global uint *done, const uint needed) {
 
 INLINE void KERNEL_step{{ loop.index0 }}(
 {% for operand in kind.code.read + kind.code.written %}
-    global {{ "const " if operand in kind.code.read }}{{ operand.stored_type }} *restrict {{ operand.name }},
+    global {{ "const " if operand in kind.code.read }}{{ operand.stored_type }} *{{ "restrict " if operand in kind.code.written }}{{ operand.name }},
 {% endfor %}
     local uchar *scratch, const uint own_group, const uint own_item, global uint *tickets_done, const uint tickets_needed
 ) {

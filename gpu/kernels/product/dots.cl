@@ -22,4 +22,19 @@ INLINE int{{ n }} load_pairs(global const char *from) {
 }
 #define dot_pairs(a, b) (((a) >> 16) * ((b) >> 16) + ((a) << 16 >> 16) * ((b) << 16 >> 16))
 #endif
+{% else %}
+// Each int holds four bytes, those of `b` with a sign. Adds their products to the sum.
+{% for type, ptx_type in (("char", "s32"), ("uchar", "u32")) %}
+INLINE int dot_{{ type }}s(const int a, const int b, int sum) {
+{% if target.has_ptx %}
+    asm("dp4a.{{ ptx_type }}.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+{% else %}
+    // Compilers know this form, where their device has the instruction.
+{% for i in range(4) %}
+    sum += as_{{ type }}4(a).s{{ i }} * as_char4(b).s{{ i }};
+{% endfor %}
+{% endif %}
+    return sum;
+}
+{% endfor %}
 {% endif %}

@@ -1,6 +1,9 @@
 {#
 A work-group stages slabs of both operands in local memory, and fetches the next while it multiplies one.
 A work-item owns blocks of 4 x 4 sums, spread so that neighbours read neighbouring vectors.
+
+With a `weight_offset`, the operands are bytes, and a place in a slab is an int that holds four of them. A weight
+is its byte plus that offset. The fused ops begin by taking away what the zero point of x adds to the sums.
 #}
 {% import "product/gather.cl" as gather with context %}
 {% set scalar, vector = result.type(), result.type(4) %}
@@ -8,12 +11,25 @@ A work-item owns blocks of 4 x 4 sums, spread so that neighbours read neighbouri
 {% set chunks = tile.slab // 4 %}
 {% set x_loads = ceil_div(tile.rows * chunks, group_size) %}
 {% set weight_loads = ceil_div(tile.slab * tile.columns // 4, group_size) %}
-{% set has_tail = gemm.inner % tile.slab != 0 %}
+{% set in_fours = weight_offset is not none %}
+{% set inner = gemm.inner // (4 if in_fours else 1) %}
+{% set has_tail = inner % tile.slab != 0 %}
 {% set weights_axes = tuple(range(gemm.group_rank + 2, weights.shape | length)) %}
 {% set unrolling = "" if target.limits.is_gpu else " 1" %}
 {% set pitch = tile.rows + 4 %}
 
 {% macro fetch(first) %}
+{% for k in range(4) if in_fours %}
+{
+    const int place = ({{ first }} + item % {{ chunks }} * 4 + {{ k }}) * 4;
+    {{ gather.find_place("place", has_tail) }}
+    #pragma unroll
+    for (int i = 0; i < {{ x_loads }}; i++) {
+        next_x[i].s{{ k }} = as_int(({{ x.type(4) }})({{ gemm.zero_point }}));
+        if (!(~masks[i] & needs)) next_x[i].s{{ k }} = *(global const int *)(x + (starts[i] + offset));
+    }
+}
+{% else %}
 {
     const int place = {{ first }} + item % {{ chunks }} * 4;
     {{ gather.find_place("place", has_tail) }}
@@ -25,12 +41,13 @@ A work-item owns blocks of 4 x 4 sums, spread so that neighbours read neighbouri
         }
     }
 }
+{% endfor %}
 #pragma unroll
 for (int i = 0; i < {{ weight_loads }}; i++) {
     const int own = (item + i * {{ group_size }}) % {{ tile.slab * tile.columns // 4 }};
     const int place = {{ first }} + own / {{ tile.columns // 4 }}, column = own % {{ tile.columns // 4 }} * 4;
     next_weights[i] = 0;
-    if ({{ "place < %d" % gemm.inner if has_tail else "true" }}) {
+    if ({{ "place < %d" % inner if has_tail and not in_fours else "true" }}) {
         next_weights[i] = convert_{{ vector }}({{ weights.load({gemm.group_axes: "group", (gemm.group_rank,): "panel",
             (gemm.group_rank + 1,): "column", weights_axes: "place"}, 4, gemm.group_rank + 1) }});
     }
@@ -53,9 +70,12 @@ for (int i = 0; i < {{ x_loads }}; i++) {
 {% for r in range(tile.own_rows) %}
 {{ vector }} {% for c in range(tile.own_columns // 4) %}sum{{ r }}_{{ c }} = 0{{ ", " if not loop.last }}{% endfor %};
 {% endfor %}
+{% if weight_offset %}
+int {{ numbered("total", tile.own_rows) | join(" = 0, ") }} = 0;
+{% endif %}
 {{ fetch(0) }}
 #pragma unroll 1
-for (int first = 0; first < {{ gemm.inner }}; first += {{ tile.slab }}) {
+for (int first = 0; first < {{ inner }}; first += {{ tile.slab }}) {
     const int side = first / {{ tile.slab }} & 1;
     #pragma unroll
     for (int i = 0; i < {{ x_loads }}; i++) {
@@ -73,7 +93,7 @@ for (int first = 0; first < {{ gemm.inner }}; first += {{ tile.slab }}) {
         if ({{ "own < %d" % count if count % group_size else "true" }}) weight_slabs[side][own] = next_weights[i];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (first + {{ tile.slab }} < {{ gemm.inner }}) {
+    if (first + {{ tile.slab }} < {{ inner }}) {
         {{ fetch("first + %d" % tile.slab) }}
     }
     #pragma unroll{{ unrolling }}
@@ -85,14 +105,23 @@ for (int first = 0; first < {{ gemm.inner }}; first += {{ tile.slab }}) {
 {% if r % 4 == 0 %}
         const {{ vector }} seen{{ r // 4 }} = ((local {{ vector }} *)x_slabs[side])[k * {{ pitch // 4 }} + own_row + {{ r // 4 * down }}];
 {% endif %}
-        {% for c in range(tile.own_columns // 4) %}sum{{ r }}_{{ c }} += seen{{ r // 4 }}.s{{ r % 4 }} * weight{{ c }}; {% endfor %}
-
+{% set seen = "seen%d.s%d" % (r // 4, r % 4) %}
+{% for c in range(tile.own_columns // 4) %}
+{% for i in range(4) if in_fours %}
+        sum{{ r }}_{{ c }}.s{{ i }} = dot_{{ x.type() }}s({{ seen }}, weight{{ c }}.s{{ i }}, sum{{ r }}_{{ c }}.s{{ i }});
+{% else %}
+        sum{{ r }}_{{ c }} += {{ seen }} * weight{{ c }};
+{% endfor %}
+{% endfor %}
+{% if weight_offset %}
+        total{{ r }} = dot_{{ x.type() }}s({{ seen }}, 0x01010101, total{{ r }});
+{% endif %}
 {% endfor %}
     }
 }
 const {{ vector }} sums[] = {
 {% for r in range(tile.own_rows) %}
-    {% for c in range(tile.own_columns // 4) %}sum{{ r }}_{{ c }}, {% endfor %}
+    {% for c in range(tile.own_columns // 4) %}sum{{ r }}_{{ c }}{{ " + total%d * %d" % (r, weight_offset) if weight_offset }}, {% endfor %}
 
 {% endfor %}
 };

@@ -27,3 +27,11 @@ def byte_panels(gemm: Gemm, offset: int, columns: int, run: int, inner: int) -> 
     padded[:, : gemm.features, : gemm.inner] = weights.reshape(-1, gemm.features, gemm.inner)
     panels = (padded - offset).astype(np.int8).reshape(*groups, -1, columns, inner // run, run)
     return View.of_constant(np.ascontiguousarray(panels.swapaxes(-2, -3)))
+
+
+def zero_point_correction(gemm: Gemm) -> View:
+    """What sums lack if x was multiplied as it is stored, in the shape of the result."""
+    weights, groups = gemm.weights.value(), gemm.weights.shape[: gemm.group_rank]
+    assert weights is not None
+    totals = weights.reshape(*groups, *[1] * len(gemm.row_axes), gemm.features, -1).sum(-1, np.int32)
+    return View.of_constant(-gemm.zero_point * totals).broadcast(gemm.result.shape)

@@ -1,6 +1,8 @@
 """Convolutions in which each channel has its own window and nothing else."""
 
+import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +10,30 @@ from headrace.gpu.compiler.epilogue import Epilogue
 from headrace.gpu.compiler.launch import touched_bytes
 from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.padding import repacked
+from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import View, ceil_div
 from headrace.graph.ops.products import Conv
+from headrace.graph.ops.window import Window
 
 MAX_WINDOW = 15  # along the last axis, which the kernel unrolls
 _BUSY_ITEMS_PER_UNIT = 512
+_MOST_PIXELS = 8
+_MOST_UNROLLED = 3000  # multiplications
+_SPARE_REGISTERS = 40
+
+
+class Block(NamedTuple):
+    """What one work-item of a GPU computes."""
+
+    lines: int
+    pixels: int
+    width: int  # channels
+
+    def __str__(self) -> str:
+        return f"{self.lines}x{self.pixels}x{self.width}"
+
+    def count(self, shape: tuple[int, ...]) -> int:
+        return math.prod(shape[:-3]) * math.prod(map(ceil_div, shape[-3:], self))
 
 
 def convolve(lowering: Lowering, x: View, weights: View, result: Epilogue, op: Conv) -> None:
@@ -23,39 +44,81 @@ def convolve(lowering: Lowering, x: View, weights: View, result: Epilogue, op: C
     weights = repacked(lowering, weights, weights.shape, dtype)
     width = math.gcd(channels, target.vector_width(max(x.dtype.itemsize, 2)))
     merges = target.has_ptx and target.is_brief(0, touched_bytes([x, weights, result.output, *result.inputs]))
-    group_size, lines = target.largest_group // (1 if merges else 2) or 1, math.prod(sizes) // target.batch
-
-    def items(pixels: int) -> int:
-        return lines if target.is_cpu else lines * ceil_div(length, pixels) * channels // width
-
-    def cost(pixels: int) -> float:
-        reads = ceil_div(length, pixels) * (len(_columns(op, pixels)) + window.size[-1] + pixels * 2)
-        idle = _BUSY_ITEMS_PER_UNIT * target.units / (items(pixels) * target.batch)
-        return reads * (1 if target.is_cpu else max(1, idle) * (1 + pixels / 16))
-
-    counts = sorted(range(1, min(length, 8) + 1), key=cost)
+    group_size = target.largest_group // (1 if merges else 2) or 1
     layer = f"depthwise {target.family} {x.dtype} {x.shape} {window.size} {window.strides} {window.dilations}"
-    pixels = lowering.choose(layer, counts[: target.variants])
+    if target.is_cpu:
+        block = Block(1, lowering.choose(layer, _pixel_counts(window, length)[: target.variants]), width)
+        items = math.prod(sizes) // target.batch
+    else:
+        blocks = _blocks(window, result.shape, width, target, merges)
+        block = lowering.choose(layer, blocks[: target.variants])
+        items = block.count(result.shape) // target.batch
     lowering.launch(
         "product/depthwise_cpu.cl" if target.is_cpu else "product/depthwise.cl",
         inputs={"x": x, "weights": weights},
         result=result,
-        work_groups=lambda frames: ceil_div(frames * items(pixels), group_size),
+        work_groups=lambda frames: ceil_div(frames * items, group_size),
         group_size=group_size,
         merges=merges,
         window=window,
         zero_point=op.zero_point,
-        width=width,
-        pixels=pixels,
-        columns=_columns(op, pixels),
+        **block._asdict(),
+        rows=_uses(window, -2, block.lines) if block.lines > 1 else {0: [(0, 0)]},
+        columns=_uses(window, -1, block.pixels),
     )
 
 
-def _columns(op: Conv, pixels: int) -> dict[int, list[tuple[int, int]]]:
-    """For each column that a block of pixels reads, the pixels and taps that use it."""
-    columns: dict[int, list[tuple[int, int]]] = {}
-    for pixel in range(pixels):
-        for tap in range(op.window.size[-1]):
-            distance = pixel * op.window.strides[-1] + tap * op.window.dilations[-1]
-            columns.setdefault(distance, []).append((pixel, tap))
-    return columns
+def _pixel_counts(window: Window, length: int) -> list[int]:
+    """For a CPU, the likely fastest first."""
+
+    def reads(pixels: int) -> int:
+        return ceil_div(length, pixels) * (len(_uses(window, -1, pixels)) + window.size[-1] + pixels * 2)
+
+    return sorted(range(1, min(length, _MOST_PIXELS) + 1), key=reads)
+
+
+def _blocks(window: Window, shape: tuple[int, ...], widest: int, target: Target, merges: bool) -> list[Block]:
+    """Those that fit a GPU's registers, the likely fastest first."""
+    taps, across = math.prod(window.size), window.size[-1]
+
+    def reads(block: Block) -> int:
+        down = taps // across
+        if block.lines > 1:
+            down = down // window.size[-2] * len(_uses(window, -2, block.lines))
+        return down * len(_uses(window, -1, block.pixels))
+
+    def registers(block: Block) -> int:
+        return block.width * (block.lines * (block.pixels + across) + block.pixels) + _SPARE_REGISTERS
+
+    def cost(block: Block) -> float:
+        sums = math.prod(block)
+        work = sums * (taps + 8) + reads(block) * (block.width + 3) + taps * block.width + 60
+        idle = _BUSY_ITEMS_PER_UNIT * target.units / block.count(shape)
+        return block.count(shape) * work * max(1, idle) * (1 + registers(block) / 256)
+
+    counts = range(1, min(shape[-3], 4) + 1) if window.rank > 1 else [1]
+    blocks = itertools.starmap(
+        Block,
+        itertools.product(
+            counts,
+            range(1, min(shape[-2], _MOST_PIXELS) + 1),
+            sorted({math.gcd(widest, n) for n in (2, 4, 8)}),
+        ),
+    )
+    most = min(target.limits.registers, 128 if merges else 200)
+    fitting = [
+        block
+        for block in blocks
+        if block.lines * block.pixels == 1
+        or (registers(block) <= most and (block.lines == 1 or math.prod(block) * taps <= _MOST_UNROLLED))
+    ]
+    return sorted(fitting, key=cost)
+
+
+def _uses(window: Window, axis: int, count: int) -> dict[int, list[tuple[int, int]]]:
+    """For each distance along the axis at which so many neighbours read, which of them do, with which tap."""
+    uses: dict[int, list[tuple[int, int]]] = {}
+    for neighbour, tap in itertools.product(range(count), range(window.size[axis])):
+        distance = neighbour * window.strides[axis] + tap * window.dilations[axis]
+        uses.setdefault(distance, []).append((neighbour, tap))
+    return uses

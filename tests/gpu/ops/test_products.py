@@ -4,7 +4,7 @@ import pytest
 from headrace.graph.ops.products import Conv, MatMul
 from headrace.graph.ops.window import Window
 from tests.gpu.ops.packing import Cases
-from tests.gpu.plans import launches_of
+from tests.gpu.plans import launches_of, plan_of
 from tests.support.compare import assert_matches_reference, device_families
 
 every_family = pytest.mark.parametrize("family", device_families())
@@ -64,9 +64,14 @@ def byte_products():
     return cases.graph()
 
 
-def test_weights_that_fit_bytes_are_stored_as_bytes():
-    products = [each for each in launches_of(byte_products(), family="cpu") if "product" in each.template]
-    assert [launch.views[1].dtype == np.int8 for launch in products] == [True, True, False]
+@every_family
+@pytest.mark.parametrize(("largest", "nbytes"), [(127, 1), (200, 2)])
+def test_weights_that_fit_bytes_are_stored_as_bytes(largest, nbytes, family):
+    cases = Cases()
+    weights = cases.constant(cases.rng.choice([-largest, largest], (512, 384)), np.int16)
+    cases.keep("y", cases.apply(MatMul(3), cases.variable(13, 512, dtype=np.uint8), weights))
+    (subgraph,) = plan_of(cases.graph(), family=family).subgraphs
+    assert min(2, subgraph.constant_bytes // weights.type.size) == nbytes
 
 
 @every_family
@@ -121,6 +126,8 @@ def test_every_variant_gives_the_same_answer(rank, family):
     cases = Cases()
     convolution(cases, (1, 256, 7, 7), 40, Window.square(3, 1, 1))
     convolution(cases, (1, 16, 9, 9), 16, Window.square(5, 1, 2), groups=16)
+    convolution(cases, (1, 6, 7, 9), 6, Window((3, 4), (2, 1), (2, 1), (3, 0), (1, 2)), groups=6)
+    convolution(cases, (1, 256, 3, 3), 24, Window.square(3, 1, 1), groups=2, dtype=np.uint8, zero_point=7)
     cases.keep("dynamic", cases.apply(MatMul(), cases.variable(2, 5, 1024), cases.variable(2, 1024, 24)))
     graph, settings = cases.graph(), {"family": family, "precision": "fp16" if "mma" in family else "fp32"}
     offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
