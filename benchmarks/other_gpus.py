@@ -25,7 +25,7 @@ from headrace.gpu.building import Programs
 from headrace.gpu.compiler.target import Target, tensor_core_families
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.driver.limits import Limits
-from headrace.gpu.driver.programs import build_options, for_hopper
+from headrace.gpu.driver.programs import HOPPER_ONLY, build_options
 from headrace.gpu.plan import DevicePlan
 from headrace.graph.importers import read_model
 from headrace.graph.passes import simplify
@@ -88,7 +88,7 @@ def _ptx(source, run):
 
 def _retargeted(ptx, architecture):
     """Also counts the local memory that the driver adds when it loads a kernel: up to its alignment."""
-    ptx = re.sub(r"\.version .*", ".version 8.8", for_hopper(ptx))
+    ptx = re.sub(r"\.version .*", ".version 8.8", ptx.replace(HOPPER_ONLY, ""))
     ptx = re.sub(r"\.target sm_\w+", f".target {architecture}", ptx)
     return re.sub(
         r"(\.shared \.align (\d+) \.b8 \S+)\[(\d+)\]", lambda at: f"{at[1]}[{int(at[3]) + int(at[2])}]", ptx

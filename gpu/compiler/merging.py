@@ -128,8 +128,9 @@ def merged(run: Run, offsets: Mapping[Storage, int], target: Target) -> Launch:
         render("merged/steps.cl", **values),
     )
     flops = sum({step.node: step.flops for step in steps}.values())
+    choices = tuple(choice for step in steps for choice in step.choices)
     return Launch(
-        steps[0].node, "merged", code, lambda frames: min(totals[frames - 1], most_groups), flops, ()
+        steps[0].node, "merged", code, lambda frames: min(totals[frames - 1], most_groups), flops, choices
     )
 
 

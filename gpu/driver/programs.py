@@ -22,8 +22,6 @@ from headrace.gpu.driver.limits import Limits
 # NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma. Such instructions pass through it as comments
 # with this prefix, and come alive when its PTX is built again for sm_90a.
 HOPPER_ONLY = "//sm_90a "
-# The first build's machine code is never run. With this at each kernel's start, making it takes no time.
-FIRST_BUILD_ONLY = f"exit; {HOPPER_ONLY}"
 _TEMPLATES = Path(__file__).parents[1] / "kernels"
 
 
@@ -66,9 +64,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
     bytecode_cache=_TemplateCache(str(cache_folder() / "templates")),
 )
-_templates.globals.update(
-    zip=zip, tuple=tuple, min=min, max=max, HOPPER_ONLY=HOPPER_ONLY, FIRST_BUILD_ONLY=FIRST_BUILD_ONLY
-)
+_templates.globals.update(zip=zip, tuple=tuple, min=min, max=max, HOPPER_ONLY=HOPPER_ONLY)
 
 
 def render(template: str, /, **values: Any) -> str:
@@ -83,12 +79,6 @@ def build_options(device: Device) -> list[str]:
     return options
 
 
-def for_hopper(ptx: str) -> str:
-    return (
-        ptx.replace(".target sm_90", ".target sm_90a").replace(FIRST_BUILD_ONLY, "").replace(HOPPER_ONLY, "")
-    )
-
-
 @functools.lru_cache(maxsize=32)
 def build_program(device: Device, source: str) -> cl.Program:
     options = build_options(device)
@@ -96,7 +86,8 @@ def build_program(device: Device, source: str) -> cl.Program:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program: cl.Program = cl.Program(device.context, source).build(options)
             if HOPPER_ONLY in source:
-                binary = for_hopper(program.binaries[0].decode()).encode()
+                ptx = program.binaries[0].replace(b".target sm_90", b".target sm_90a")
+                binary = ptx.replace(HOPPER_ONLY.encode(), b"")
                 program = cl.Program(device.context, [device.cl_device], [binary]).build(options)
     except cl.Error as error:
         path = Path(tempfile.mkdtemp(prefix="headrace-"), hashlib.sha256(source.encode()).hexdigest()[:12])

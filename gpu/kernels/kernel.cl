@@ -23,7 +23,6 @@ kernel void KERNEL(
     const long {{ operand.name }}_start{{ "," if not loop.last }}
 {% endfor %}
 ) {
-START;
 {% for operand in code.read + code.written %}
 global {{ "const " if operand in code.read }}{{ operand.stored_type }} *const {{ operand.name }} =
     {{ operand.name }}_buffer + {{ operand.name }}_start;

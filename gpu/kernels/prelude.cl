@@ -1,9 +1,6 @@
 {# What every kernel of a program may use. #}
 #define INLINE static inline __attribute__((always_inline))
 
-// Every kernel's first statement.
-#define START {{ 'asm volatile("%s")' % FIRST_BUILD_ONLY if target.family == "wgmma" and target.half }}
-
 // The grid's second axis, where there is one, starts at the number of frames.
 #define FRAME_COUNT ((int)get_global_id(1))
 

@@ -1,6 +1,7 @@
 """Attention in halves on NVIDIA's tensor cores."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import attrs
@@ -95,6 +96,6 @@ def _tiles(heads: Heads, target: Target) -> list[Tile]:
         by_registers = 65536 // (32 * tile.warps * (tile.registers(heads) - 16))
         by_memory = target.limits.unit_local_bytes // (tile.local_bytes(heads, target) + 2048)
         warps = tile.warps * max(1, min(by_registers, by_memory))
-        return rows * blocks * (tile.block + 16) * (1 + 0.5 / tile.warps) * max(1, 16 / warps) ** 0.5
+        return rows * blocks * (tile.block + 16) * (1 + 0.5 / tile.warps) * math.sqrt(max(1, 16 / warps))
 
     return sorted(tiles, key=cost)
