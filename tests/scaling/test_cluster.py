@@ -24,6 +24,7 @@ from headrace.scaling.ray import local as ray_local
 from headrace.scaling.ray import replicas as ray_replicas
 from headrace.scaling.ray import session as ray_session
 from tests.cli.files import HEADRACE, fill, write_frames
+from tests.cli.serving import check_preview_and_reloading, check_resuming
 from tests.scaling.nodes import Nodes, actors_of, kill_all
 from tests.stages.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
 from tests.stages.sources.clips import counting, number_reader
@@ -194,6 +195,13 @@ def test_own_models_tiles_motion_and_replacements_outlive_a_worker(nodes, tmp_pa
         assert labels(cluster.predict(picture)) == ["NEW", "new"]
         list(itertools.islice(cluster, cluster.statistics().unread_results))
         until("usual", ["new"]), until("own", ["OWN", "own"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [check_preview_and_reloading, check_resuming])
+def test_the_command_as_a_service(nodes, tmp_path, monkeypatch, check):
+    monkeypatch.chdir(fill(tmp_path))
+    check("--backends", "reference", "--ray", nodes.address, **ray_local.ENVIRONMENT)
 
 
 def test_a_consumer_that_does_not_read_stops_the_workers(nodes, long_clip):

@@ -17,6 +17,7 @@ import headrace
 from headrace import Result, Source, Stage
 from headrace.scaling import capacity
 from tests.cli.files import HEADRACE, fill, run
+from tests.cli.serving import check_preview_and_reloading, check_resuming
 from tests.scaling.twins import twins
 from tests.stages.sources.clips import Run, number_reader, numbered
 from tests.streaming.scenes import colour_finder, labels, scene, square_finder
@@ -272,3 +273,10 @@ def test_a_replacement_reaches_every_device_and_follows_a_stream_that_moves(monk
         devices.fail(0, after=0)
         assert labels_now() | labels_now() == {("a", "own"), ("b", "new")} and devices.has_failed(0)
         assert labels(pipeline.predict(picture)) == ["new"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [check_preview_and_reloading, check_resuming])
+def test_the_command_as_a_service(tmp_path, monkeypatch, check):
+    monkeypatch.chdir(fill(tmp_path))
+    check("--device", "all", **TWO_CPUS)

@@ -10,11 +10,11 @@ import psutil
 PATIENCE = 60.0  # it only bounds a failing test
 
 
-def wait_for(condition):
+def wait_for(condition, pause=0.01):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value
 
 

@@ -17,9 +17,9 @@ def get(url, **options):
     return httpx.get(url, trust_env=False, **options)
 
 
-def camera():
+def camera(interval=0.03):
     for frame in itertools.cycle(list(blob_frames())):
-        time.sleep(0.03)
+        time.sleep(interval)
         yield frame
 
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import numpy as np
@@ -14,12 +14,10 @@ import headrace
 from headrace.bench.usage import Usage
 from headrace.errors import SourceError
 from headrace.stages.execution.measuring import Stopwatch
-
-Bottleneck = Literal["decode", "launch", "device", "consumer"]
+from headrace.watching.bottlenecks import NEARLY, Bottleneck
 
 _WARM_UP_SHARE = 0.25
 _SAMPLES = 8  # of memory and of the queue of results
-_NEARLY = 0.85
 
 
 @attrs.frozen(kw_only=True)
@@ -66,7 +64,7 @@ def run_model(stopwatch: Stopwatch, seconds: float) -> Run:
         cpu_cores=cores,
         host_memory_mb=usage.peak_bytes / 1e6,
         device_memory_mb=execution.device_model.plan.nbytes / 1e6 if execution.device_model else 0,
-        bottleneck="launch" if rate.enqueueing > _NEARLY and _is_gpu(stopwatch) else "device",
+        bottleneck="launch" if rate.enqueueing > NEARLY and _is_gpu(stopwatch) else "device",
     )
 
 
@@ -84,10 +82,10 @@ def end_to_end(window: Window, alone: Run, is_gpu: bool) -> Run:
         bottleneck = (
             "device" if rate / alone.frames_per_second * alone.cpu_cores > window.decoding_cores else "decode"
         )
-    elif rate > _NEARLY * alone.frames_per_second:
+    elif rate > NEARLY * alone.frames_per_second:
         bottleneck = alone.bottleneck
     else:
-        bottleneck = "launch" if max(window.host_share, window.own_cores) > _NEARLY else "decode"
+        bottleneck = "launch" if max(window.host_share, window.own_cores) > NEARLY else "decode"
     return attrs.evolve(
         alone,
         streams=len(window.video_seconds),

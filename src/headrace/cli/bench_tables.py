@@ -6,6 +6,7 @@ from headrace.bench.ceilings import Ceilings
 from headrace.bench.report import Layer
 from headrace.bench.runs import Run, Window
 from headrace.cli.inspect_report import table
+from headrace.watching.bottlenecks import ADVICE
 
 _ROW = "{:>10} {:>5} {:>6} {:>9} {:>8} {:>8} {:>5} {:>7} {:>9}  {}"
 RUN_HEADING = _ROW.format(
@@ -20,12 +21,6 @@ RUN_HEADING = _ROW.format(
     "device MB",
     "bottleneck",
 )
-_ADVICE = {
-    "decode": "decoding. Use smaller streams, more cores, or hwaccel; sampling by fps does not avoid it.",
-    "launch": "the host, which launches kernels and reads results. Use a larger batch, or a second process.",
-    "device": "the device. Try headrace tune, a smaller input, or fp16 on a GPU; --kernels shows the layers.",
-    "consumer": "the consumer, which turns results into JSON. Report fewer or smaller results.",
-}
 
 
 def run_row(run: Run) -> str:
@@ -42,7 +37,7 @@ def run_row(run: Run) -> str:
 
 
 def verdict(run: Run) -> str:
-    return f"At best {run.frames_per_second:.1f} frames/s, limited by {_ADVICE[run.bottleneck]}"
+    return f"At best {run.frames_per_second:.1f} frames/s, limited by {ADVICE[run.bottleneck]}"
 
 
 def trial(window: Window, is_served: bool) -> str:

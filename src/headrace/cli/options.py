@@ -32,6 +32,14 @@ def _size(text: str) -> tuple[int, ...]:
         raise ValueError(f"{text!r} is not a size. Write 640 or 640x384.") from None
 
 
+def _tiles(text: str) -> tuple[int, int]:
+    try:
+        columns, rows = map(int, text.lower().split("x"))
+    except ValueError:
+        raise ValueError(f"{text!r} is not columns and rows. Write them as 3x2.") from None
+    return columns, rows
+
+
 def _devices(text: str) -> tuple[str, ...] | str:
     """Some devices' names have commas, so only indices make a list."""
     return _words(text) if "," in text and all(map(str.isdecimal, _words(text))) else text
@@ -130,6 +138,10 @@ source_options = _group(
         "end": _option("SECONDS", float, "Stop so far into each recording."),
         "absolute_frames": _flag("Number frames from the file's first, and not from --start."),
         "loop": _flag("Play files again and again."),
+        "motion": _flag("Run the model only when the picture has changed."),
+        "tiles": _option(
+            "CxR", _tiles, "Also run it on so many columns and rows of tiles, for small objects."
+        ),
         "hwaccel": _option("TYPE", str, "Decode on this hardware, such as cuda; auto adds it to the cores."),
     },
 )

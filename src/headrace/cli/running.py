@@ -29,10 +29,8 @@ def run(job: Job, interrupts: status.Interrupts, reloader: "Reloader | None" = N
     _check_paths(job)
     with contextlib.ExitStack() as outputs:
         records = outputs.enter_context(Records(job))
-        videos = None
-        if job.output.video is not None:
-            keep = [*job.inputs, *_written(job)]
-            videos = outputs.enter_context(headrace.VideoWriter(**job.output.video, keep=keep))
+        if (videos := _video_writer(job)) is not None:
+            outputs.enter_context(videos)
         if job.cluster:  # Ray prints its notices, which would land among the results
             outputs.enter_context(contextlib.redirect_stdout(sys.stderr))
         writer = _Writer(records, videos, interrupts)
@@ -50,6 +48,7 @@ def run(job: Job, interrupts: status.Interrupts, reloader: "Reloader | None" = N
             def accept(changed: Job) -> None:
                 _check_paths(changed)
                 _pipeline_maker(changed)(changed.model, changed.sources)  # making one checks it, and no more
+                _video_writer(changed)
                 records.expect(changed)
 
             with reloader.serving(pipeline, job, accept) as results:
@@ -64,15 +63,18 @@ def _pipeline_maker(job: Job) -> Callable[..., "BlockingPipeline"]:
         return functools.partial(headrace.stream, **settings)
     if "ray" not in job.cluster:
         raise UsageError("--workers needs --ray ADDRESS.")
-    if job.output.preview is not None:
-        raise UsageError(
-            "The preview needs the frames, and with --ray they stay on the workers. Leave it out."
-        )
     from headrace.opening import BlockingCluster
 
     return functools.partial(
         BlockingCluster, address=job.cluster["ray"], workers=job.cluster.get("workers"), **settings
     )
+
+
+def _video_writer(job: Job) -> "VideoWriter | None":
+    """Making one checks that it would overwrite nothing, and opens no file."""
+    if job.output.video is None:
+        return None
+    return headrace.VideoWriter(**job.output.video, keep=[*job.inputs, *_written(job)])
 
 
 def _written(job: Job) -> list[Path]:

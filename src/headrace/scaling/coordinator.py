@@ -35,6 +35,7 @@ from headrace.streaming.plan import Plan
 
 if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
+    from headrace.streaming.snapshots import Drawn, Wish
 
 log = get_logger(__name__)
 
@@ -77,6 +78,15 @@ class Coordinator:
     @property
     def batch(self) -> int:
         return self._measured[self._fastest].batch
+
+    @property
+    def is_remote(self) -> bool:
+        return self._fastest.is_remote
+
+    def draw(self, wish: "Wish") -> "Drawn | None":
+        """A picture of a stream in another process. Blocks, on any thread."""
+        seats = (seat for seat in self._seats if wish.stream in seat.streams)
+        return next((seat.replica.draw(wish) for seat in seats), None)
 
     @property
     def _fastest(self) -> Replica:

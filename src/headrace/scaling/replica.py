@@ -17,6 +17,7 @@ from headrace.stages.sources.source import Source
 
 if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
+    from headrace.streaming.snapshots import Drawn, Wish
 
 
 class WorkerLost(PipelineError):
@@ -82,6 +83,11 @@ class Replica(ABC):
     name: str
     device: "Device | None" = None  # if it is in this process
     restarts = 0  # how often in a row it is worth opening again
+    is_remote = False
+
+    def draw(self, wish: "Wish") -> "Drawn | None":
+        """Blocks, on any thread. A replica in this process shows its frames to observers instead."""
+        return None
 
     @abstractmethod
     async def open(self) -> Capacity: ...

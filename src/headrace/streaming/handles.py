@@ -168,6 +168,12 @@ class Handle:
         return self._core.runner.roster.events.count > seen or self._has_no_more_events()
 
 
+def runner_of(handle: Handle) -> Runner | None:
+    """None while the model compiles."""
+    core = handle._started
+    return core.runner if core is not None and core.is_open else None
+
+
 class AsyncHandle(Handle):
     _usage = "`async with`"
     _next_pause = 0.0

@@ -19,6 +19,7 @@ from headrace.stages.sources.pool.switchboard import Switchboard
 
 log = get_logger(__name__)
 
+WORKER_MODULE = "headrace.stages.sources.worker.main"
 _EXIT_SECONDS = 0.5
 _SOLITARY_WORKERS = 8  # for streams that have been in one worker's death; after a second there is always one
 # A frame on its way to shared memory would push the decoder's reference frames out of the core's cache.
@@ -55,7 +56,7 @@ class Worker:
             sys.executable,
             "-P",
             "-m",
-            "headrace.stages.sources.worker.main",
+            WORKER_MODULE,
             str(theirs.fileno()),
             str(os.getpid()),
         ]

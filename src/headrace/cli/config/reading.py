@@ -1,7 +1,6 @@
 """Read a config file into a job."""
 
 import json
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,15 @@ from typing import Any
 import attrs
 
 import headrace
+from headrace.cli.config.parsing import parsed
 from headrace.cli.config.places import Place, nearest
 from headrace.cli.config.values import Reader, Table
 from headrace.cli.job import Job, Output, Settings, folders_among
 from headrace.errors import UsageError
+from headrace.stages.steps.wiring import check_wiring
+from headrace.streaming.lineup import check_source
 from headrace.streaming.naming import named_sources
 
-VERSION = 1
-_MOST_BYTES = 2**24
 _DECIDING_RESULTS = ("model", "models", "track", "then", "mode")
 
 
@@ -29,29 +29,9 @@ class ConfigFile:
 
     def read(self) -> Job:
         reading = _Reading(self._place, self._models)
-        job = reading.job(_parsed(self._place))
+        job = reading.job(parsed(self._place))
         self._models = reading.loaded
         return job
-
-
-def _parsed(place: Place) -> dict[str, Any]:
-    try:
-        with place.file.open("rb") as file:
-            if len(content := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
-                raise place.error(f"it is over {_MOST_BYTES // 2**20} MB, too large for a config file.")
-        data = tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"Cannot read {place}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise place.error("it is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise place.error(f"it is not valid TOML: {error}.") from None
-    version = data.pop("version", None)
-    if type(version) is int and version > VERSION:
-        raise place.error(f"it has version {version}, and this Headrace reads {VERSION}. Upgrade Headrace.")
-    if type(version) is not int or version != VERSION:
-        raise place.error(f"its first setting must be `version = {VERSION}`.")
-    return data
 
 
 class _Reading:
@@ -61,10 +41,16 @@ class _Reading:
         self._named: dict[str, headrace.Model] = {}
         self._files: dict[Path, None] = {}
         loading = Table.of(headrace.load, without=["head"], source=str, inputs=Mapping[str, Any])
-        self._model = attrs.evolve(loading, kinds={**loading.kinds, "source": Any}, make=self._load)
+        self._model = attrs.evolve(loading, make=self._load)
         self._source = Table.of(headrace.Source, target=Path | int)
         self._top = _top_table()
-        self._reader = Reader({headrace.Model: self._model}, self._top.kinds)
+        crops = attrs.evolve(Table.of(headrace.Crops), make=_crops)
+        homes = {
+            **dict.fromkeys(self._top.kinds["output"].kinds, "under [output]"),
+            **dict.fromkeys(self._source.kinds, "under [defaults], or to one source"),
+            **dict.fromkeys(self._top.kinds, "at the top of the file, above the first [table]"),
+        }
+        self._reader = Reader({headrace.Model: self._model, headrace.Crops: crops}, homes)
 
     def job(self, data: dict[str, Any]) -> Job:
         place, reader = self._place, self._reader
@@ -80,8 +66,12 @@ class _Reading:
             raise (place / "model").error("it must be a model's file or name, or a table.")
         cluster: Settings = {key: settings.pop(key) for key in ("ray", "workers") if key in settings}
         sources, recipes, given = dict[str, headrace.Source](), dict[str, Any](), self._sources(data)
+        if not given:
+            raise place.error("the key 'sources' is missing or empty.")
+        steps = check_wiring([model], [])
         for key, source in given.items():
             with (place / "sources" / key).blamed():
+                check_source(steps, source)
                 streams = named_sources({key: source}, settings.get("mode"))
                 if clash := streams.keys() & sources:
                     raise UsageError(f"another source has a stream named {min(clash)!r} too. Rename one.")
@@ -103,6 +93,8 @@ class _Reading:
         place, reader, kinds = self._place, self._reader, self._source.kinds
         but_target = Table({key: kind for key, kind in kinds.items() if key != "target"})
         defaults = reader.read(but_target, data.get("defaults", {}), place / "defaults") or {}
+        with (place / "defaults").blamed():
+            headrace.Source("any.mp4", **defaults)
         source = attrs.evolve(self._source, make=lambda **own: headrace.Source(**defaults | own))
         sources = reader.read(Mapping[str, source], data["sources"], place / "sources")  # type: ignore[valid-type]
         return {name: each for name, each in sources.items() if each is not None}
@@ -117,10 +109,8 @@ class _Reading:
             "model files": list(self._files),
         }
 
-    def _load(self, source: Any, **settings: Any) -> headrace.Model:
+    def _load(self, source: str, **settings: Any) -> headrace.Model:
         """`source` is a name in [models], or else what `load` takes."""
-        if not isinstance(source, str):
-            raise UsageError("source must be a model's file or name, in quotes.")
         if source in self._named and not settings:
             return self._named[source]
         path = self._place.file.parent / Path(source).expanduser()
@@ -140,6 +130,11 @@ class _Reading:
             if self._named and source.isidentifier():
                 raise UsageError(f"{error} Or name one of [models]. {nearest(source, self._named)}") from None
             raise
+
+
+def _crops(align: Sequence[Any] | None = None, **settings: Any) -> headrace.Crops:
+    """TOML has no None, so false stands for a keypoint that has no place."""
+    return headrace.Crops(align=align and [None if each is False else each for each in align], **settings)
 
 
 def _stamps(files: Iterable[Path]) -> Iterable[tuple[int, int]]:

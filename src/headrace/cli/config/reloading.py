@@ -84,37 +84,56 @@ class Reloader:
 
     def _change(self, old: Job, new: Job, undo: contextlib.ExitStack) -> list[str]:
         """What is likeliest to fail comes first, so that there is seldom anything to undo."""
-        pipeline, changes = self._pipeline, []
-        states = {name: each.state for name, each in pipeline.statistics().streams.items()}
+        pipeline, states = self._pipeline, self._states()
+        kept = [name for name in new.sources if name in old.sources]
         restarted = [
-            name
-            for name in new.sources
-            if name in old.sources
-            and (states.get(name) == "failed" or _settings_of(old.sources[name], new.sources[name]))
+            x for x in kept if states.get(x) == "failed" or _needs_restart(old.sources[x], new.sources[x])
         ]
-        for name in [name for name in new.sources if name not in old.sources]:
-            self._add(name, new.sources[name])
-            undo.callback(pipeline.remove_stream, name)
-            changes.append(f"added {name}")
-        for name in restarted:
-            if states.get(name, "finished") not in ENDED:
-                pipeline.remove_stream(name)
+        removed = [name for name in old.sources if name not in new.sources]
+        added = [name for name in new.sources if name not in old.sources]
+
+        def stop(name: str) -> None:
+            if states.pop(name, "finished") not in ENDED:
                 undo.callback(self._add, name, old.sources[name])
+                pipeline.remove_stream(name)
+
+        changes = []
+        if new.model is not old.model:
+            for name in restarted + removed:
+                if old.sources[name].has_own_view:  # its old settings may not suit the new model
+                    stop(name)
+            pipeline.replace_model(new.model)
+            undo.callback(pipeline.replace_model, old.model)
+            changes.append("replaced the model")
+        for name in kept:
+            before, after = old.sources[name].model, new.sources[name].model
+            if after is not None and after is not before and name in states and name not in restarted:
+                pipeline.replace_model(after, name)
+                undo.callback(pipeline.replace_model, before or old.model, name)
+                changes.append(f"replaced the model of {name}")
+        for name in added + restarted:
+            stop(name)
             self._add(name, new.sources[name])
             undo.callback(pipeline.remove_stream, name)
-            changes.append(f"restarted {name}")
-        for name in [name for name in old.sources if name not in new.sources and name in states]:
-            pipeline.remove_stream(name)
+            changes.append(f"{'restarted' if name in old.sources else 'added'} {name}")
+        for name in removed:
+            if name in states:  # also one that has ended, so that the preview and the metrics let it go
+                pipeline.remove_stream(name)
             changes.append(f"removed {name}")
         return changes
+
+    def _states(self) -> dict[str, str]:
+        return {name: each.state for name, each in self._pipeline.statistics().streams.items()}
 
     def _add(self, name: str, source: Source) -> None:
         self._pipeline.add_stream(name, source)
         self._has_added = True
 
 
-def _settings_of(old: Source, new: Source) -> list[str]:
-    return _differences(attrs.asdict(old, recurse=False), attrs.asdict(new, recurse=False))
+def _needs_restart(old: Source, new: Source) -> bool:
+    """A running stream can be given a model of its own, and nothing else."""
+    changed = _differences(attrs.asdict(old, recurse=False), attrs.asdict(new, recurse=False))
+    return changed not in ([], ["model"]) or (new.model is None and old.model is not None)
 
 
 def _fixed_settings(job: Job) -> dict[str, object]:

@@ -6,6 +6,7 @@ The calls' annotations say what each value is, so a new argument needs no change
 import inspect
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -39,20 +40,17 @@ class Table:
     @classmethod
     def of(cls, call: Callable[..., Any], *, without: Collection[str] = (), **kinds: Any) -> "Table":
         """`kinds` replace the annotations of some arguments."""
-        function = call.__init__ if inspect.isclass(call) and not attrs.has(call) else call
-        hints = typing.get_type_hints(function, localns=_PublicNames())
         taken = {key: each for key, each in inspect.signature(call).parameters.items() if key not in without}
         required = [key for key, each in taken.items() if each.default is each.empty]
-        return cls({key: kinds.get(key, hints.get(key, Any)) for key in taken}, required, call)
+        hints = {key: kinds.get(key) or _annotation_of(each, call.__module__) for key, each in taken.items()}
+        return cls(hints, required, call)
 
 
-class _PublicNames(dict[str, Any]):
+def _annotation_of(parameter: inspect.Parameter, module: str) -> Any:
     """Some modules import the names in their annotations only for type checkers."""
-
-    def __missing__(self, name: str) -> Any:
-        if name not in headrace.__all__:
-            raise KeyError(name)
-        return getattr(headrace, name)
+    holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+    public = {name: getattr(headrace, name) for name in headrace.__all__}
+    return typing.get_type_hints(holder, vars(sys.modules[module]), public)["it"]
 
 
 def _alternatives(kind: Any) -> Iterator[Any]:
@@ -71,8 +69,9 @@ def _is_a(kind: Any, base: type) -> bool:
 class Reader:
     """`tables` gives the form of classes that are not made by calling them, or not with all arguments."""
 
-    def __init__(self, tables: Mapping[Any, Table], top_keys: Collection[str]) -> None:
-        self._tables, self._top_keys = tables, top_keys
+    def __init__(self, tables: Mapping[Any, Table], homes: Mapping[str, str]) -> None:
+        """`homes` says where some keys belong, for when they stand in another table."""
+        self._tables, self._homes = tables, homes
 
     def read(self, kind: Any, value: Any, place: Place) -> Any:
         """`kind` is an annotation, a Table, or a list of either to choose from."""
@@ -102,6 +101,8 @@ class Reader:
                 return self.build(tables[0], {}, place) if value else None
             case int() | float() if type(value) is not bool and (float in kinds or type(value) in kinds):
                 return value
+            case int() if tables and len(tables[0].required) == 1 and type(value) is int:
+                return self.build(tables[0], dict.fromkeys(tables[0].required, value), place, is_short=True)
             case str() if any(_is_a(each, os.PathLike) for each in kinds):
                 return _path(value, place)
             case str() if str in kinds or _expanded(value, place) in choices:
@@ -128,8 +129,8 @@ class Reader:
 
     def check_keys(self, table: Table, given: Mapping[str, Any], place: Place) -> None:
         for key in given:
-            if key in self._top_keys and key not in table.kinds:
-                raise (place / key).error("this key belongs at the top of the file, above the first [table].")
+            if key in self._homes and key not in table.kinds:
+                raise (place / key).error(f"this key belongs {self._homes[key]}.")
             if key not in table.kinds:
                 raise (place / key).error(f"there is no such key. {nearest(key, table.kinds)}")
 

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import pickle
+import threading
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -21,10 +22,12 @@ from headrace.pipeline.loops import TrioLoop, result_of
 from headrace.scaling.ray.worker import Worker
 from headrace.scaling.replica import Capacity, Order, Replica, Report, Request, WorkerLost
 from headrace.streaming.plan import Plan
+from headrace.streaming.snapshots import Drawn, Wish
 
 _START_SECONDS = 20  # for an actor to start, not to compile
 _SILENCE_SECONDS = 20
 _CLOSE_SECONDS = 2
+_PICTURE_SECONDS = 5
 _REQUESTS_AT_ONCE = 64  # each takes one of the actor's threads, of which orders and reports need theirs
 
 
@@ -68,10 +71,12 @@ def make_replicas(plan: Plan, workers: int | None) -> list[Replica]:
 
 class _OnRay(Replica):
     restarts = 3
+    is_remote = True
 
     def __init__(self, number: int, spot: Spot, plan: "ray.ObjectRef[bytes]") -> None:
         self.name, self._spot, self._plan = f"worker {number} on {spot.node_address}", spot, plan
         self._is_open, self._requests = False, trio.Semaphore(_REQUESTS_AT_ONCE)
+        self._drawing = threading.Lock()
 
     async def open(self) -> Capacity:
         self._actor: Any = await trio.to_thread.run_sync(self._start)
@@ -84,7 +89,7 @@ class _OnRay(Replica):
         actor = ray.remote(Worker).options(
             num_cpus=0,  # it decodes on all of its node's cores
             num_gpus=self._spot.gpus,
-            max_concurrency=3 + _REQUESTS_AT_ONCE,
+            max_concurrency=4 + _REQUESTS_AT_ONCE,
             enable_task_events=False,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._spot.node_id, soft=False),
         )
@@ -123,6 +128,14 @@ class _OnRay(Replica):
     async def report(self, *, with_results: bool) -> Report:
         report: Report = await self._ask(self._actor.report.remote(with_results), _SILENCE_SECONDS)
         return report
+
+    def draw(self, wish: Wish) -> Drawn | None:
+        """One at a time, so that browsers never take the threads that orders and reports need."""
+        with self._drawing, contextlib.suppress(RayError):  # the next report finds out what is wrong
+            if self._is_open and (actor := vars(self).get("_actor")):
+                drawn: Drawn | None = ray.get(actor.draw.remote(wish), timeout=_PICTURE_SECONDS)
+                return drawn
+        return None
 
     async def close(self) -> None:
         if self._is_open:

@@ -16,6 +16,7 @@ from headrace.errors import HeadraceError, PipelineError, SourceError, UsageErro
 from headrace.pipeline.actor import describe
 from headrace.scaling.replica import Add, End, Report
 from headrace.scaling.shard import Shard
+from headrace.streaming.snapshots import Drawn, Snapshots, Wish
 
 _LINGER = 0.2  # a call through Ray costs as much as many results, so reports should be few
 _WARNINGS_KEPT = 100
@@ -36,7 +37,7 @@ class _Warnings(logging.Handler):
 
 
 class Worker:
-    """Each method but `version` returns a pickle of its value or error, and of the warnings since."""
+    """But for `version` and `draw`, a method returns a pickle of its value or error, and of new warnings."""
 
     def __init__(self, name: str) -> None:
         self._name, self._warnings = name, _Warnings()
@@ -58,6 +59,12 @@ class Worker:
     def report(self, with_results: bool) -> bytes:
         return self._reply(partial(self._report, with_results))
 
+    def draw(self, wish: Wish) -> Drawn | None:
+        """Frames are kept only once somebody has asked for one."""
+        if self._snapshots.notice not in self._observers:
+            self._observers.append(self._snapshots.notice)
+        return self._snapshots.draw(wish)
+
     def close(self) -> bytes:
         return self._reply(self._shard.close)
 
@@ -71,7 +78,9 @@ class Worker:
             ) from None
 
     async def _open(self, pickled: bytes) -> object:
-        self._shard = Shard(self._unpickled(pickled), None, _LINGER)
+        plan = self._unpickled(pickled)
+        self._shard, self._observers = Shard(plan, None, _LINGER), plan.observers
+        self._snapshots = Snapshots()
         return await self._shard.open()
 
     async def _obey(self, pickled: bytes) -> None:

@@ -1,133 +1,96 @@
-// Names, labels and errors come from users, so they reach the page only through textContent.
+// Follows the program's state, and says so when it cannot.
 
-const STATE_INTERVAL_MS = 500;
-const PICTURE_INTERVAL_MS = 50;
-const IDLE_INTERVAL_MS = 500;
-const STATES_AVERAGED = 6;
+import { byId, count, fill, instance, setText, sleep } from "./common.js";
+import { enlarge } from "./closeup.js";
+import { showEvents } from "./events.js";
+import { onClick, showOutage, showStreams } from "./tiles.js";
 
-const byId = (id) => document.getElementById(id);
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-const count = (number) => number.toLocaleString("en");
-const instance = (template) => byId(template).content.firstElementChild.cloneNode(true);
+const PATIENCE_MS = 4000; // the program answers twice a second
+const RETRY_MS = 1000;
+const OUTAGES = {
+  stopped: "The program has stopped.",
+  stale: "The program does not answer. It is suspended, or the network is stalled.",
+  offline: "This device has no network. The program may still be running.",
+  unreachable: "The connection is lost. The network is down, or the program was killed.",
+};
 
-const tiles = new Map();
-const history = [];
-const onScreen = new WeakSet();
-const visibility = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting) onScreen.add(target);
-    else onScreen.delete(target);
-  }
-});
+const page = Math.random().toString(36).slice(2);
+let run = null;
+let heard = null;
+let outage = null;
 
-function fill(element, texts) {
-  for (const [name, text] of Object.entries(texts)) element.querySelector(`.${name}`).textContent = text;
+function loadRow(load, verdict) {
+  const row = instance("load");
+  row.classList.toggle("limit", load.name === verdict?.load);
+  row.style.setProperty("--busy", `${(load.busy ?? 0) * 100}%`);
+  row.querySelector(".failed").classList.toggle("trouble", load.failed > 0);
+  const busy = load.busy === null ? "–" : `${Math.round(load.busy * 100)}%`;
+  return fill(row, { name: load.name, busy, queued: count(load.queued), failed: count(load.failed) });
 }
 
-async function showPictures(tile, key) {
-  const image = tile.querySelector("img");
-  let seen = "";
-  while (tile.isConnected) {
-    const isLive = tile.dataset.state === "running" && !document.body.classList.contains("offline");
-    const pause = sleep(isLive ? PICTURE_INTERVAL_MS : IDLE_INTERVAL_MS);
-    if (onScreen.has(tile) && !document.hidden) {
-      try {
-        const reply = await fetch(`picture?${new URLSearchParams({ stream: key, seen })}`);
-        if (reply.status === 200) {
-          const previous = image.src;
-          seen = reply.headers.get("Picture-Number");
-          image.src = URL.createObjectURL(await reply.blob());
-          image.hidden = false;
-          await image.decode().finally(() => URL.revokeObjectURL(previous));
-        }
-      } catch {
-        // The state's own request reports a server that has gone.
-      }
-    }
-    await pause;
-  }
-  URL.revokeObjectURL(image.src);
-}
-
-function tileFor(stream) {
-  if (!tiles.has(stream.key)) {
-    const tile = byId("streams").appendChild(instance("stream"));
-    tile.dataset.state = stream.state;
-    tile.querySelector("img").alt = `The latest frame of ${stream.name}`;
-    tiles.set(stream.key, tile);
-    visibility.observe(tile);
-    showPictures(tile, stream.key);
-  }
-  return tiles.get(stream.key);
-}
-
-function notice(stream) {
-  if (stream.state === "failed" || stream.state.endsWith("connecting")) return stream.error ?? "Connecting…";
-  return stream.delivered || stream.state === "finished" ? "" : "Waiting for the first frame…";
-}
-
-function showStream(stream, earlier, seconds) {
-  const tile = tileFor(stream);
-  const frames = earlier ? stream.delivered - earlier.delivered : -1;
-  const latency = frames > 0 && (stream.latency_seconds - earlier.latency_seconds) / frames;
-  tile.dataset.state = stream.state;
-  tile.querySelector(".name").title = stream.source;
-  tile.querySelector(".failed").classList.toggle("trouble", stream.failed > 0);
-  fill(tile, {
-    name: stream.name,
-    state: stream.state,
-    notice: notice(stream),
-    rate: frames >= 0 && seconds ? (frames / seconds).toFixed(1) : "–",
-    latency: frames > 0 ? `${count(Math.round(latency * 1000))} ms` : "–",
-    delivered: count(stream.delivered),
-    dropped: count(stream.dropped),
-    failed: count(stream.failed),
+function showSummary({ states, streams, rate }) {
+  const parts = Object.entries(states).filter(([state, number]) => number || state === "running");
+  const spans = parts.map(([state, number]) => {
+    const span = document.createElement("span");
+    span.dataset.state = number ? state : "";
+    span.append(`${count(number)} ${state}`);
+    return span;
   });
-}
-
-function stageRow(stage, earlier, seconds) {
-  const row = instance("stage");
-  const busy = earlier && seconds ? Math.min(1, (stage.busy_seconds - earlier.busy_seconds) / seconds) : 0;
-  row.querySelector(".queued").classList.toggle("backlog", stage.queued > 0);
-  row.querySelector(".failed").classList.toggle("trouble", stage.failed > 0);
-  fill(row, { name: stage.name, queued: stage.queued, busy: `${Math.round(busy * 100)}%`, failed: count(stage.failed) });
-  return row;
+  const total = parts.reduce((sum, [, number]) => sum + number, 0);
+  if (streams.length < total) spans.push(`${streams.length} shown`);
+  if (rate !== null) spans.push(`${rate.toFixed(1)} frames/s`);
+  byId("summary").replaceChildren(...spans.flatMap((each) => [" · ", each]).slice(1));
 }
 
 function show(state) {
-  history.push(state);
-  if (history.length > STATES_AVERAGED) history.shift();
-  const past = history[0];
-  const seconds = state.time - past.time;
-  const earlier = (records, record) => records.find(({ name }) => name === record.name);
-
-  for (const stream of state.streams) showStream(stream, earlier(past.streams, stream), seconds);
-  for (const [key, tile] of tiles) {
-    if (!state.streams.some((stream) => stream.key === key)) {
-      visibility.unobserve(tile);
-      tile.remove();
-      tiles.delete(key);
-    }
+  if (state.run !== run) {
+    showStreams([]);
+    showEvents([]);
   }
-  byId("stages").replaceChildren(...state.stages.map((stage) => stageRow(stage, earlier(past.stages, stage), seconds)));
-  byId("device").textContent = state.device;
-  byId("slots").textContent = `${state.slots - state.free_slots} of ${state.slots}`;
-  byId("unread").textContent = count(state.unread_results);
-
-  const rate = seconds ? Math.max(0, state.delivered - past.delivered) / seconds : 0;
-  const shown = state.streams.length < state.stream_count ? `, ${state.streams.length} shown` : "";
-  byId("summary").textContent =
-    `${state.running} of ${count(state.stream_count)} streams running${shown} · ${rate.toFixed(1)} frames/s`;
+  run = state.run;
+  const { streams = [], events = [], loads = [], device = "", verdict } = state;
+  showStreams(streams);
+  showEvents(events);
+  byId("loads").replaceChildren(...loads.map((load) => loadRow(load, verdict)));
+  byId("verdict").dataset.bottleneck = verdict?.bottleneck ?? "";
+  setText(byId("verdict"), verdict?.text ?? "");
+  setText(byId("device"), device);
+  if (state.open) showSummary(state);
+  else setText(byId("summary"), "Compiling the model…");
 }
 
-for (;;) {
-  const state = await fetch("state").then((reply) => reply.json()).catch(() => null);
-  document.body.classList.toggle("offline", !state);
-  if (state?.open) {
-    show(state);
-  } else {
-    history.length = 0;
-    byId("summary").textContent = state ? "Compiling the model…" : "The pipeline has stopped";
+function setOutage(cause) {
+  outage = cause;
+  document.body.dataset.outage = cause ?? "";
+  const since = heard ? ` This is how things stood at ${heard.toLocaleTimeString()}.` : "";
+  setText(byId("alarm"), cause ? OUTAGES[cause] + since : "");
+  if (cause) {
+    setText(byId("summary"), "");
+    showOutage(cause);
   }
-  await sleep(STATE_INTERVAL_MS);
+}
+
+async function follow() {
+  const query = new URLSearchParams({ page, ...(outage === "stopped" && { stopped: 1 }) });
+  try {
+    const reply = await fetch(`state?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    return await reply.json();
+  } catch (error) {
+    const cause = error.name === "TimeoutError" ? "stale" : navigator.onLine ? "unreachable" : "offline";
+    if (outage !== "stopped") setOutage(cause);
+    return null;
+  }
+}
+
+onClick(enlarge);
+for (;;) {
+  const state = await follow();
+  const isNews = state && !(state.stopped && outage === "stopped");
+  if (isNews) {
+    heard = new Date();
+    show(state);
+    setOutage(state.stopped ? "stopped" : null);
+  } else {
+    await sleep(RETRY_MS);
+  }
 }
