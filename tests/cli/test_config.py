@@ -121,7 +121,7 @@ def test_a_source_takes_every_setting(here):
         max_in_flight=4,
         options={"rtsp_transport": "udp", "buffer_size": "65536"},
         model=job.model,
-        classes=["red"],
+        classes=["ball"],
         score=0.6,
         motion=Motion(refresh=5),
         tiles=(3, 2),

@@ -16,6 +16,7 @@ _ADVICE = {
     r"=\s*(?:True|False|TRUE|FALSE|yes|no|on|off)\b": "Write true or false.",
     r"=\s*-?\d+,\d+\s*(?:#|$)": "Write a number with a point, and a list in [brackets].",
     r"=\s*\{[^}]*$": "Keep a { table } on one line, or give it a [heading].",
+    r"^\s*```": "Take out the lines with ```.",
     r"^\s*[\w-]+\s*:": "Write key = value.",
     r"^\s*[\w-]+\s*=\s*(?!true|false)[A-Za-z/~$.]": "Put text in quotes.",
     r"^\s*\[\[.*\.zones\]\]": "Give that source a [heading] of its own, and no `zones = [...]` as well.",
@@ -53,6 +54,8 @@ def _advice(text: str, error: str) -> str:
     if not (found := re.search(r"at line (\d+)", error)):
         return ""
     line = text.split("\n")[int(found[1]) - 1].removesuffix("\r")
+    if "\r" in line:
+        return "Save it with Unix or Windows line endings."
     if unseen := [each for each in line if not each.isprintable() and each != "\t"]:
         return f"Retype the line: it holds U+{ord(unseen[0]):04X}, which editors do not show."
     return next((advice for pattern, advice in _ADVICE.items() if re.search(pattern, line)), "")
