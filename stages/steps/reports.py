@@ -71,10 +71,10 @@ class Reports(Actor[Batch[Capture]]):
         if self._tracker is None:
             return seen.findings, [()] * len(seen.items)
         moments = [
-            (item.stream, item.time, size, item.generation)
+            (item.stream, item.time, size, item.generation, is_still)
             if item.error is None and item.stream.policy.is_sequence
             else None
-            for item, size in zip(seen.items, seen.sizes, strict=True)
+            for item, size, is_still in zip(seen.items, seen.sizes, seen.is_still, strict=True)
         ]
         boxes, ended = self._tracker.update(moments, seen.findings.boxes)
         return attrs.evolve(seen.findings, boxes=boxes), ended

@@ -1,1 +1,1 @@
-"""Gives each object in a stream a lasting id, after ByteTrack (Zhang et al., 2022) but in seconds."""
+"""Gives each object in a stream a lasting id, by its motion and if need be by its appearance."""

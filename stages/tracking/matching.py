@@ -1,86 +1,77 @@
-"""Pairs the tracks of many streams with their detections, at the least total cost within each stream."""
+"""Pairs the tracks of many streams with their detections, in the likeliest way within each stream.
+
+A pair saves the nats by which it is likelier than a missed object and a new one.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from headrace.stages.pictures.overlap import Flags, Floats, Indices, ious, touching
-from headrace.stages.results.boxes import NO_TRACK
-from headrace.stages.tracking.tracks import Tracks
+from headrace.stages.pictures.overlap import Flags, Floats, Indices
+from headrace.stages.tracking.sightings import Sightings
+from headrace.stages.tracking.tracks import Tracks, surprise
 
-_LEAST_IOU, _LEAST_IOU_WHEN_WEAK, _LEAST_IOU_WHEN_NEW = 0.2, 0.5, 0.3  # ByteTrack's
+_NEW_OBJECT = 2.0
+_SEEN_ONCE, _MISSED, _WEAK, _OTHER_CLASS = 1.0, 1.0, 3.0, 2.0  # the nats against such a pair
+_LEAST_WORTH = 2.0  # a box right where a track is expected is taken, however long ago that was seen
+_DEVIATIONS, _SIZES = 3.5, 0.3  # how far from its expected place an object is looked for
+_LAST_RESORT = 12.0
+_FASTEST = 10.0  # in sizes a second, of an object that was seen once
 # Detectors waver between classes such as car and truck, but a person must not take a bicycle's id.
-_OVERLAP_ACROSS_CLASSES = 0.6
-_CLASS_CHANGE_COST = 0.2
-_NO_MATCH_COST = 1.0
+_SQUARED_MISS_ACROSS_CLASSES = 0.1
 
 
-class Sightings(NamedTuple):
-    """Boxes that have an area, in order of their streams."""
+class Pairs(NamedTuple):
+    tracks: Indices
+    sightings: Indices
+    savings: Floats
 
-    streams: Indices
-    xyxy: Floats
-    class_ids: Indices
-    is_weak: Flags
-
-
-class Matching:
-    """`tracks[i]` goes with `sightings[i]`, the surest kind of match first."""
-
-    def __init__(self, tracks: Tracks, streams: Indices, was_just_seen: Flags, sightings: Sightings) -> None:
-        """`streams` has the stream of each track."""
-        self._tracks, self._streams, self._sightings = tracks, streams, sightings
-        self.tracks = self.sightings = np.empty(0, np.intp)
-        self.is_unseen, self.is_free = np.ones(len(streams), bool), np.ones(len(sightings.streams), bool)
-        if len(streams) and len(sightings.streams):
-            self._match_by_overlap(was_just_seen)
-            self._match_by_distance()
-
-    def _match_by_overlap(self, was_just_seen: Flags) -> None:
-        tracks, seen, expected = self._tracks, self._sightings, self._tracks.boxes()
-        a, b = touching(expected, self._streams, seen.xyxy, seen.streams)
-        overlaps = ious(expected, a, seen.xyxy, b)
-        is_other_class = tracks.class_ids[a] != seen.class_ids[b]
-        costs = 1 - overlaps + _CLASS_CHANGE_COST * is_other_class
-        overlaps[is_other_class & (overlaps < _OVERLAP_ACROSS_CLASSES)] = 0
-        is_confirmed, is_strong = tracks.ids[a] != NO_TRACK, ~seen.is_weak[b]
-        for is_possible in (
-            is_confirmed & is_strong & (overlaps >= _LEAST_IOU),
-            is_confirmed & ~is_strong & was_just_seen[a] & (overlaps >= _LEAST_IOU_WHEN_WEAK),
-            ~is_confirmed & is_strong & (overlaps >= _LEAST_IOU_WHEN_NEW),
-        ):
-            self._match(a, b, costs, is_possible & self.is_unseen[a] & self.is_free[b])
-
-    def _match_by_distance(self) -> None:
-        """After dropped frames, an object may no longer overlap its expected place."""
-        seen = self._sightings
-        unseen, free = self.is_unseen.nonzero()[0], (self.is_free & ~seen.is_weak).nonzero()[0]
-        if len(unseen) and len(free):
-            areas = self._tracks.take(unseen).search_areas()
-            a, b = touching(areas, self._streams[unseen], seen.xyxy[free], seen.streams[free])
-            a, b = unseen[a], free[b]
-            costs = self._tracks.take(a).surprises(seen.xyxy[b])
-            self._match(a, b, costs, (self._tracks.class_ids[a] == seen.class_ids[b]) & (costs < np.inf))
-
-    def _match(self, a: Indices, b: Indices, costs: Floats, is_possible: Flags) -> None:
-        if len(possible := is_possible.nonzero()[0]):
-            a, b = a[possible], b[possible]
-            chosen = best_pairs(a, b, costs[possible], self._streams)
-            a, b = a[chosen], b[chosen]
-            self.is_unseen[a] = self.is_free[b] = False
-            self.tracks, self.sightings = (
-                np.concatenate([self.tracks, a]),
-                np.concatenate([self.sightings, b]),
-            )
+    def take(self, chosen: Indices) -> "Pairs":
+        return Pairs(self.tracks[chosen], self.sightings[chosen], self.savings[chosen])
 
 
-def best_pairs(a: Indices, b: Indices, costs: Floats, streams: Indices) -> Flags:
+class Expectations(NamedTuple):
+    """Of each track's next box."""
+
+    frames: Floats  # as `Sightings` numbers them
+    seconds: Floats  # since the last frame
+    was_missed: Flags  # in the last frame
+    size: Floats
+    spread: Floats  # the variances, in that size
+    sharpness: Floats  # as `surprise` takes it
+
+
+def possible_pairs(tracks: Tracks, expected: Expectations, seen: Sightings) -> Pairs:
+    """Those that save anything, in order of their tracks."""
+    is_new = tracks.matches == 0
+    sizes = np.maximum(_DEVIATIONS * np.sqrt(expected.spread[:2]), _FASTEST * expected.seconds * is_new)
+    a, b = seen.around(expected.frames, tracks.box, (sizes + _SIZES) * expected.size)
+    worth = _NEW_OBJECT - 0.5 * np.log(np.multiply.reduce(expected.spread))
+    worth = np.maximum(worth - _SEEN_ONCE * is_new - _MISSED * expected.was_missed, _LEAST_WORTH)
+    misses = seen.boxes.take(b, 1) - tracks.box.take(a, 1)
+    nats = surprise(misses, expected.sharpness.take(a, 1))
+    # A newcomer may be far faster than all before it. It then takes a box that nobody else wants.
+    savings = np.maximum(worth[a] - nats, (_LAST_RESORT - nats) * (is_new / 100)[a])
+    if len(weak := seen.is_weak[b].nonzero()[0]):
+        savings[weak] -= np.where(is_new[a[weak]], np.inf, _WEAK)
+    if len(other := (tracks.class_ids[a] != seen.class_ids[b]).nonzero()[0]):
+        misses = misses.take(other, 1)
+        misses[:2] /= expected.size[a[other]]
+        is_close = np.add.reduce(misses * misses) < _SQUARED_MISS_ACROSS_CLASSES
+        savings[other] -= np.where(is_close, _OTHER_CLASS, np.inf)
+    return Pairs(a, b, savings).take((savings > 0).nonzero()[0])
+
+
+def best_of(pairs: Pairs, owners: Indices) -> Pairs:
+    return pairs.take(best_pairs(*pairs, owners).nonzero()[0])
+
+
+def best_pairs(a: Indices, b: Indices, savings: Floats, streams: Indices) -> Flags:
     """Which of the possible pairs to make, where no `a` or `b` may be in two.
 
     Both are numbered stream by stream, and `streams` is indexed by `a`. A pair that saves more than all its
     rivals together is in every best choice, so only the rest need a solver.
     """
-    savings = _NO_MATCH_COST - costs
     is_chosen: Flags = 3 * savings > np.bincount(a, savings)[a] + np.bincount(b, savings)[b]
     if not is_chosen.all():
         rest = (np.bincount(a, is_chosen)[a] + np.bincount(b, is_chosen)[b] == 0).nonzero()[0]

@@ -16,15 +16,24 @@ class Tracker:
     """Settings for tracking. Each stream gets tracks of its own, so one Tracker can serve any number.
 
     A track ends once its object has been missing for `lost_seconds` of presentation time. Boxes from
-    `low_score` up to the model's `score` are not reported, but keep a track going.
+    `low_score` up to the model's `score` are not reported, but keep a track going. A box gets its id at its
+    object's second sighting, or from `sure_score` up at the first.
     """
 
     lost_seconds: float = 1.0
     low_score: float = 0.1
+    sure_score: float | None = None
 
     def __attrs_post_init__(self) -> None:
         check_number("lost_seconds", self.lost_seconds, zero=True)
         check_fraction("low_score", self.low_score)
+        if self.sure_score is not None:
+            check_fraction("sure_score", self.sure_score)
+
+
+def patience(tracker: Tracker) -> float:
+    """The seconds for which a missing object is waited for."""
+    return tracker.lost_seconds
 
 
 def prepare_model(model: "Model", tracker: Tracker) -> "Model":

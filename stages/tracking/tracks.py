@@ -1,25 +1,34 @@
 """The motion of many objects: Kalman filters whose steps are any number of seconds.
 
-Noise is measured in an object's own size and is alike along x and y. So a covariance is three numbers
-for both axes, and plain arithmetic replaces the matrices.
+A box is four numbers: its centre, and the logarithms of its sides. Each has a filter of its own, so plain
+arithmetic replaces the matrices. The variances of the centre are measured in the object's own size.
 """
-
-import math
 
 import numpy as np
 
-from headrace.stages.pictures.overlap import Floats, Indices
-from headrace.stages.results.boxes import NO_TRACK
+from headrace.stages.pictures.overlap import Flags, Floats, Indices
 
-_JITTER = 0.05**2  # the variance of a detector's box
-_FIRST_SPEED = 5.0**2  # the variance of the speed of an object that was seen once, in sizes a second
-_AGILITY = 1.0  # how much the variance of the speed grows in a second
-_RESIZE_SECONDS = 0.05  # how long the size takes to follow the detector's
+TAIL = 6.0  # Student's degrees of freedom: a detector's errors are often far larger than its usual ones
+_WANDER = np.array([[0.007], [0.004], [0.015], [0.003]])  # variance a second, that no speed explains
 
-_GATE = 3.0**2  # in variances: how far from its expected place an object is still looked for
-_LARGEST_GROWTH = 2.0  # of a side, between two sightings that do not overlap
+NO_TRACKS: Floats = np.empty((45, 0))
 
-NO_TRACKS: Floats = np.empty((12, 0))
+
+def measured(xyxy: Floats) -> Floats:
+    """Boxes [N, 4] as [4, N]: the centre, and the logarithms of the sides."""
+    corners = xyxy.T.copy()
+    return np.concatenate([(corners[:2] + corners[2:]) / 2, np.log(corners[2:] - corners[:2])])
+
+
+def size_of(boxes: Floats) -> Floats:
+    size: Floats = np.exp((boxes[2] + boxes[3]) * 0.5)
+    return size
+
+
+def surprise(misses: Floats, sharpness: Floats) -> Floats:
+    """How unlikely the misses along the first axis are, in nats. `sharpness` is 1 / TAIL / variance."""
+    nats: Floats = (TAIL + 1) / 2 * np.log(np.multiply.reduce(misses * misses * sharpness + 1))
+    return nats
 
 
 class Tracks:
@@ -27,69 +36,55 @@ class Tracks:
 
     def __init__(self, table: Floats) -> None:
         self.table = table
-        self.ids, self.class_ids, self.last_seen = table[0], table[1], table[2]
-        self._centre, self._size, self._speed = table[3:5], table[5:7], table[7:9]
-        self._variance, self._covariance, self._speed_variance = table[9], table[10], table[11]
-
-    @classmethod
-    def first_seen(cls, boxes: Floats, class_ids: Indices, times: Floats) -> "Tracks":
-        new = cls(np.zeros((len(NO_TRACKS), len(boxes))))
-        new.ids[:], new.class_ids[:], new.last_seen[:] = NO_TRACK, class_ids, times
-        new._centre[:], new._size[:] = _centres_and_sizes(boxes)
-        new._variance[:], new._speed_variance[:] = _JITTER, _FIRST_SPEED
-        return new
-
-    def take(self, indices: Indices) -> "Tracks":
-        return Tracks(self.table.take(indices, 1))
-
-    def boxes(self) -> Floats:
-        """Where the objects should be now."""
-        return _around(self._centre, self._size / 2)
+        self.ids, self.class_ids = table[0], table[1]
+        self.matches = table[2]  # its sightings after the first
+        self.unseen_for = table[3]  # seconds
+        self.box, self.speed = table[4:8], table[8:12]
+        self.variance, self._covariance, self.speed_variance = table[12:16], table[16:20], table[20:24]
+        self.jitter = table[24:28]  # the variance of the detector's box
+        self.agility = table[28:32]  # how much the variance of the speed grows in a second
+        self.last_miss = table[32:36]  # in deviations
+        self.lessons = table[36:45]  # sums for Habits: of squared misses, of each times the last, and of ones
 
     def advance(self, seconds: Floats) -> None:
-        self._centre += self._speed * seconds
-        noise = _AGILITY * seconds
-        self._variance += seconds * (2 * self._covariance + seconds * (self._speed_variance + noise / 3))
-        self._covariance += seconds * (self._speed_variance + noise / 2)
-        self._speed_variance += noise
+        seconds = seconds[None].repeat(4, 0)  # broadcasting would cost more, in each of the calls below
+        carried, noise = seconds * self.speed_variance, seconds * self.agility
+        self.box += self.speed * seconds
+        halfway = self._covariance + self._covariance + carried
+        self.variance += seconds * (halfway + noise * seconds / 3 + _WANDER)
+        self._covariance += carried + noise * seconds * 0.5
+        self.speed_variance += noise
 
-    def observe(self, boxes: Floats, class_ids: Indices, times: Floats) -> None:
-        """Each track has been seen as its box."""
-        centre, size = _centres_and_sizes(boxes)
-        spread = self._variance + _JITTER
-        gain, speed_gain, miss = self._variance / spread, self._covariance / spread, centre - self._centre
-        self._centre += gain * miss
-        self._speed += speed_gain * miss
-        self._speed_variance -= speed_gain * self._covariance
-        self._covariance *= 1 - gain
-        self._variance *= 1 - gain
-        self._size[:] = size + (self._size - size) * np.exp((self.last_seen - times) / _RESIZE_SECONDS)
-        self.class_ids[:], self.last_seen[:] = class_ids, times
+    def observe(self, misses: Floats, spread: Floats, is_seen: Flags) -> None:
+        """Each track that was seen lay so far from its box, and the others have misses of 0.
+
+        `spread` is the variance that was expected of the misses.
+        """
+        deviations = misses / np.sqrt(spread)
+        excess = np.sqrt(np.maximum(deviations * deviations + TAIL, TAIL + 1) / (TAIL + 1))
+        weight = is_seen / (self.variance + self.jitter * excess)  # a wild box counts for less
+        gain, speed_gain = self.variance * weight, self._covariance * weight
+        self.box += gain * misses
+        self.speed += speed_gain * misses
+        self.speed_variance -= speed_gain * self._covariance
+        self._covariance -= gain * self._covariance
+        self.variance -= gain * self.variance
+        self.matches += is_seen
+
+        is_settled = is_seen & (self.matches > 1)
+        deviations *= is_settled / excess
+        self.lessons[:4] += deviations * deviations
+        self.lessons[4:8] += deviations * self.last_miss
+        self.lessons[8] += is_settled
+        self.last_miss[:] = deviations
+
+    def move(self, indices: Indices, boxes: Floats) -> None:
+        """These were found by other means than their motion, which is then unknown."""
+        self.box[:, indices], self.speed[:, indices] = boxes, 0
+        self.speed_variance[:2, indices] += 1
 
     def rescale(self, across: float, down: float) -> None:
-        for lengths in (self._centre, self._size, self._speed):
-            lengths *= [[across], [down]]
-
-    def search_areas(self) -> Floats:
-        """Each holds the centre of every box whose surprise is finite."""
-        return _around(self._centre, np.sqrt(_GATE * self._pixel_variance()))
-
-    def surprises(self, boxes: Floats) -> Floats:
-        """How unlikely it is that each object has moved to its box: from 0 to 1, or infinite if it cannot."""
-        centre, size = _centres_and_sizes(boxes)
-        distance = np.square(centre - self._centre).sum(0) / self._pixel_variance() / _GATE
-        growth = np.abs(np.log(size / self._size)).max(0) / math.log(_LARGEST_GROWTH)
-        return np.where((distance <= 1) & (growth <= 1), (distance + growth**2) / 2, np.inf)
-
-    def _pixel_variance(self) -> Floats:
-        variance: Floats = (self._variance + _JITTER) * self._size[0] * self._size[1]
-        return variance
-
-
-def _centres_and_sizes(boxes: Floats) -> tuple[Floats, Floats]:
-    low, high = boxes.T[:2], boxes.T[2:]
-    return (low + high) / 2, high - low
-
-
-def _around(centres: Floats, reach: Floats) -> Floats:
-    return np.concatenate([centres - reach, centres + reach]).T
+        factors = np.array([[across], [down]])
+        self.box[:2] *= factors
+        self.speed[:2] *= factors
+        self.box[2:] += np.log(factors)

@@ -12,7 +12,9 @@ import headrace
 from headrace import Candidates, Detection, Result, Tracker, UsageError
 from headrace.stages.results.boxes import Boxes
 from headrace.stages.results.detection import detections_of
+from headrace.stages.tracking import tracks
 from headrace.stages.tracking.batch import BatchTracker
+from headrace.stages.tracking.habits import Habits
 from headrace.stages.tracking.matching import best_pairs
 from headrace.stages.tracking.settings import prepare_model
 from headrace.stages.tracking.tracks import Tracks
@@ -53,7 +55,7 @@ def in_one_batch(tracker, frames, weak=None, generation=0):
         np.array([is_weak for _, _, is_weak in rows], bool),
         [{"label": each.label} for _, each, _ in rows],
     )
-    moments = [(each.stream, each.time, (each.width, each.height), generation) for each in frames]
+    moments = [(each.stream, each.time, (each.width, each.height), generation, each.still) for each in frames]
     boxes, ended = tracker.update(moments, boxes)
     return [
         attrs.evolve(result, detections=detections_of(span), ended_tracks=ids)
@@ -249,25 +251,26 @@ def test_pairing_is_the_best_of_all_pairings(seed):
         return sum(1 - costs.get(pair, 1) for pair in pairs)
 
     a, b = np.array(list(costs)).T
-    chosen = best_pairs(a, b, np.array(list(costs.values())), np.zeros(5, int))
+    chosen = best_pairs(a, b, 1 - np.array(list(costs.values())), np.zeros(5, int))
     assert len(set(a[chosen])) == len(set(b[chosen])) == chosen.sum()
     best = max(saving(enumerate(order)) for order in itertools.permutations(range(5)))
     assert saving(zip(a[chosen], b[chosen], strict=True)) == pytest.approx(best)
 
 
 def test_motion_equals_the_textbook_kalman_filter():
-    random = np.random.default_rng(0)
-    track, time = Tracks.first_seen(np.array([thing(0).box]), 0, 0), 0
-    state, covariance = np.zeros(2), np.diag([0.05**2, 25])
-    for step, seen in zip(random.uniform(0.01, 0.6, 30), random.normal(0, 30, 30), strict=True):
+    random, track = np.random.default_rng(0), Tracks(Habits().newcomer[:, None])
+    jitter, agility = track.jitter[0, 0], track.agility[0, 0]
+    state, covariance = np.zeros(2), np.diag([jitter, track.speed_variance[0, 0]])
+    for step, miss in zip(random.uniform(0.01, 0.6, 30), random.normal(0, 30, 30), strict=True):
         motion = np.array([[1, step], [0, 1]])
-        noise = np.array([[step**3 / 3, step**2 / 2], [step**2 / 2, step]])
+        noise = agility * np.array([[step**3 / 3, step**2 / 2], [step**2 / 2, step]])
         state, covariance = motion @ state, motion @ covariance @ motion.T + noise
-        track.advance(step)
-        assert track.boxes()[0, 0] == pytest.approx(state[0], abs=1e-6)
-        gain = covariance[:, 0] / (covariance[0, 0] + 0.05**2)
-        state, covariance = state + gain * (seen - state[0]), covariance - np.outer(gain, covariance[0])
-        track.observe(np.array([thing(seen).box]), 0, time := time + step)
+        covariance[0, 0] += tracks._WANDER[0, 0] * step
+        track.advance(np.array([step]))
+        assert track.box[0, 0] == pytest.approx(state[0], abs=1e-6)
+        gain = covariance[:, 0] / (covariance[0, 0] + jitter)
+        state, covariance = state + gain * miss, covariance - np.outer(gain, covariance[0])
+        track.observe(np.full((4, 1), miss), np.full((4, 1), 1e6), np.array([True]))  # no miss is a wild one
 
 
 def three_candidates(outputs, context):

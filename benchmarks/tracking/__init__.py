@@ -1,0 +1,1 @@
+"""How well ids hold, beside other trackers."""
