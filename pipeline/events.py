@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeGuard
 
 import attrs
 
@@ -48,6 +48,33 @@ class Event:
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`. Keys that it does not know are passed over."""
         return cls(**{name: data[name] for name in attrs.fields_dict(cls) if name in data})
+
+
+class Eventful(Protocol):
+    """A value that brings events: a Result, of which the actors know nothing else."""
+
+    @property
+    def events(self) -> tuple[Event, ...]: ...
+
+    def _closed_by(self, events: tuple[Event, ...]) -> Self:
+        """The same as its stream's last, which also brings the events of the stream's end."""
+
+
+def is_eventful(value: object) -> TypeGuard[Eventful]:
+    return hasattr(value, "_closed_by")
+
+
+def events_of(value: object) -> tuple[Event, ...]:
+    return value.events if is_eventful(value) else ()
+
+
+def stamped(event: Event, stream: str, time: float, timestamp: float | None) -> Event:
+    """With its stream, and with a timestamp that goes by a frame's `time` and `timestamp`."""
+    if event.stream == stream and (event.timestamp is not None or timestamp is None):
+        return event
+    if event.timestamp is not None or timestamp is None:
+        return attrs.evolve(event, stream=stream)
+    return attrs.evolve(event, stream=stream, timestamp=timestamp + event.time - time)
 
 
 def as_events(items: Iterable[Event]) -> tuple[Event, ...]:

@@ -1,11 +1,12 @@
 """Draws what was found on a result's image."""
 
+import cmath
 import contextlib
 import functools
 import io
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,8 @@ from headrace.checks import check_number
 from headrace.errors import UsageError
 from headrace.stages.results.detection import Classification, Detection
 from headrace.stages.results.masks import Segmentation
+from headrace.stages.zones.places import Place, Zone, in_pixels
+from headrace.stages.zones.tally import Tally
 
 Colour = tuple[int, int, int]
 
@@ -34,7 +37,7 @@ _PALETTE: Sequence[Colour] = [
     (147, 197, 253),
 ]
 _INK, _PAPER = (15, 23, 42), (241, 245, 249)
-_TINT = 112  # of masks, out of 255
+_TINT, _ZONE_TINT = 112, 48  # of masks and of zones, out of 255
 _LONGEST_TEXT = 36
 _CLASSES_SHOWN = 3
 _LEAST_SHARE = 0.01  # of a segmentation, for a class to be named
@@ -52,6 +55,9 @@ class Drawable(Protocol):
 
     @property
     def _pixel_aspect(self) -> float: ...
+
+    @property
+    def _tally(self) -> Tally | None: ...
 
     @property
     def detections(self) -> Sequence[Detection]: ...
@@ -75,23 +81,33 @@ def jpeg(result: Drawable, *, annotate: bool, quality: int, longest_side: int | 
     return file.getvalue()
 
 
+def as_shown(result: Drawable) -> Image.Image:
+    """In the scene's shape, which differs from the frame's if its pixels are not square."""
+    image, aspect = _image(result), result._pixel_aspect
+    shown = round(image.width * max(aspect, 1)), round(image.height / min(aspect, 1))
+    return image if aspect == 1 else image.resize(shown, Image.Resampling.BILINEAR)
+
+
 def annotated(result: Drawable, longest_side: int | None = None) -> Image.Image:
-    """The picture first gets the scene's shape and fits `longest_side`, so that lines and text stay sharp."""
-    image = _image(result)
-    frame_size = width, height = image.size
-    if (aspect := result._pixel_aspect) != 1:
-        shown = round(width * max(aspect, 1)), round(height / min(aspect, 1))
-        image = image.resize(shown, Image.Resampling.BILINEAR)
+    """The picture is first fitted to `longest_side`, so that lines and text stay sharp."""
+    image = as_shown(result)
+    assert result.image is not None
+    frame_size = width, height = result.image.shape[1], result.image.shape[0]
     if longest_side is not None:
         image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR, reducing_gap=1)
     canvas = _Canvas(image, (image.width / width, image.height / height))
     if result.segmentation is not None:
         canvas.segmentation(result.segmentation, frame_size)
+    tally = result._tally or Tally.empty(())
+    for place in tally.places:
+        canvas.place(place, frame_size, tally.counts[place.name])
     detections = [each for each in with_nested(result.detections) if all(map(math.isfinite, each[0].box))]
     for layer in (canvas.mask, canvas.outline):
         for detection, colour in reversed(detections):  # the best on top
             layer(detection, colour)
     canvas.legend(result)
+    for place in tally.places:
+        canvas.counts(place, frame_size, tally.counts[place.name])
     for detection, colour in detections:  # the best has the first choice of place
         canvas.caption(detection, colour)
     return image
@@ -163,6 +179,28 @@ class _Canvas:
         colours[ids <= 0] = 0
         overlay = Image.fromarray(colours).resize(self._image.size, Image.Resampling.NEAREST)
         self._image.paste(overlay, mask=overlay)
+
+    def place(self, place: Place, frame_size: tuple[int, int], counts: Mapping[str, float]) -> None:
+        """A zone is tinted while somebody is in it. A line has an arrow that points "in"."""
+        points = [self._point(x, y) for x, y in in_pixels(place, frame_size)]
+        if isinstance(place, Zone):
+            if counts["inside"]:
+                ImageDraw.Draw(self._image, "RGBA").polygon(points, (*_PAPER, _ZONE_TINT))
+            points += points[:2]
+        self._draw.line(points, _INK, self._line + 2, joint="curve")
+        self._draw.line(points, _PAPER, self._line, joint="curve")
+        if not isinstance(place, Zone):
+            start, end = (complex(*each) for each in points)
+            middle, along = (start + end) / 2, cmath.rect(4 * self._line, cmath.phase(end - start))
+            arrow = [middle - along, middle - 1.5j * along, middle + along]
+            self._draw.polygon([(each.real, each.imag) for each in arrow], _PAPER, _INK)
+
+    def counts(self, place: Place, frame_size: tuple[int, int], counts: Mapping[str, float]) -> None:
+        told = ("inside", "entered") if isinstance(place, Zone) else ("in", "out")
+        text = f"{_short(place.name)}: " + ", ".join(f"{counts[each]} {each}" for each in told)
+        tag = _tag(text, self._text_size, _INK, _PAPER)
+        left, top = map(round, self._point(*min(in_pixels(place, frame_size), key=sum)))
+        self._stack([tag], left, [top - tag.height, top, top + tag.height])
 
     def mask(self, detection: Detection, colour: Colour) -> None:
         if detection.mask is not None:

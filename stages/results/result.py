@@ -81,6 +81,9 @@ class Result:
     def _pixel_aspect(self) -> float:
         return 1.0 if self._image is None else self._image.layout.upright_aspect
 
+    def _closed_by(self, events: tuple[Event, ...]) -> "Result":
+        return with_events(self, self.events + events, self._tally and self._tally.ended(self.time)[0])
+
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """An earlier release's pickle lacks the newer fields."""
         vars(self).update({"still": False, "events": (), "_tally": None}, **fields)
@@ -172,6 +175,16 @@ def unread_rows(result: Result) -> Iterable[Row] | None:
     return None if "detections" in fields else fields[_ROWS]
 
 
+def rows_of(result: Result) -> Iterable[Row]:
+    rows = unread_rows(result)
+    if rows is None:
+        return [
+            (each.label, each.class_id, each.score, each.box, each.track_id, None)
+            for each in result.detections
+        ]
+    return rows
+
+
 def tally_of(result: Result) -> Tally | None:
     """How its stream's zones and lines stand."""
     return result._tally
@@ -181,6 +194,13 @@ def with_events(result: Result, events: tuple[Event, ...], tally: Tally | None) 
     """A copy whose boxes stay unread. Nothing is checked or converted."""
     copy = object.__new__(type(result))
     object.__setattr__(copy, "__dict__", {**vars(result), "events": events, "_tally": tally})
+    return copy
+
+
+def with_pixels(result: Result, image: NDArray[np.uint8]) -> Result:
+    """A copy to draw, with other pixels of the same shape."""
+    copy = with_events(result, result.events, result._tally)
+    vars(copy)["image"] = image
     return copy
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import struct
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -14,8 +13,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from headrace.errors import PipelineError, UsageError
-from headrace.stages.results.drawing import annotated
-from headrace.stages.results.result import Result
+from headrace.log import get_logger
+from headrace.stages.clips.fragments import drop_partial_fragment
+from headrace.stages.results.drawing import annotated, as_shown
+from headrace.stages.results.result import Result, with_pixels
+from headrace.stages.sinks.blur import Blur
+from headrace.stages.zones.places import as_classes
+
+log = get_logger(__name__)
 
 _SUFFIX = ".mp4"
 _LONGEST_STEM = 200  # bytes; file systems allow 255
@@ -32,14 +37,24 @@ _ENCODER = {"preset": "superfast", "tune": "zerolatency", "crf": "21"}
 class VideoWriter:
     """Writes each stream's results, which must hold images, to `folder/STREAM.mp4` with what was found.
 
+    Without `annotate`, nothing is drawn. `blur` hides the objects of some classes, or with True of all.
     An earlier video of that name is replaced. A folder is refused if that could hit a result's source or
     one of the paths in `keep`.
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], *, keep: Iterable[str | os.PathLike[str]] = ()
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        keep: Iterable[str | os.PathLike[str]] = (),
+        annotate: bool = True,
+        blur: bool | str | Iterable[str | int] = False,
     ) -> None:
-        self._folder = Path(folder)
+        self._folder, self._annotate = Path(folder), annotate
+        self._does_blur = not (blur is False or blur is None or blur in ((), []))
+        self._blurred = as_classes(blur, "blur") if self._does_blur and blur is not True else None
+        self._unmet = set(self._blurred or ())
+        self._blurs: dict[str, Blur] = {}
         self._videos: dict[str, _Video] = {}
         self._stems: set[str] = set()
         try:
@@ -60,7 +75,11 @@ class VideoWriter:
 
     def write(self, result: Result) -> Path:
         """Add a frame at its `time`, and give the video's path. This blocks while it draws and encodes."""
-        image = annotated(result)
+        if self._does_blur and result.image is not None:
+            blur = self._blurs.setdefault(result.stream, Blur(self._blurred))
+            result = with_pixels(result, blur.apply(result, result.image))
+            self._unmet -= blur.met
+        image = annotated(result) if self._annotate else as_shown(result)
         if result.stream not in self._videos:
             self._check_safe(Path(result.source))
             self._videos[result.stream] = _Video(self._new_path(result.stream), image.size, result.time)
@@ -69,10 +88,15 @@ class VideoWriter:
 
     def finish(self, stream: str) -> None:
         """Close one stream's video, which frees its encoder. Later results of that name start a new file."""
+        self._blurs.pop(stream, None)
         if stream in self._videos:
             self._videos.pop(stream).close()
 
     def close(self) -> None:
+        unmet, self._unmet = self._unmet, set()
+        if unmet and self._stems:
+            classes = ", ".join(sorted(map(str, unmet)))
+            log.warning("nothing blurred", classes=classes, reason="no result had them. Check the spelling")
         with contextlib.ExitStack() as every_video:
             for stream in self._videos:
                 every_video.callback(self.finish, stream)
@@ -136,7 +160,7 @@ class _Video:
                 self._container.mux(self._track.encode())
         finally:
             with contextlib.suppress(OSError):
-                _drop_partial_fragment(self.path)
+                drop_partial_fragment(self.path)
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -148,18 +172,3 @@ class _Video:
                 f"Cannot write {self.path}: {error.strerror}. What it holds so far still plays. "
                 "Make room, or choose another folder."
             ) from None
-
-
-def _drop_partial_fragment(path: Path) -> None:
-    """A full disk leaves half a fragment, which some players take for damage."""
-    with path.open("r+b") as file:
-        length, start, whole = path.stat().st_size, 0, 0
-        while len(header := file.read(8)) == 8:
-            size, kind = struct.unpack(">I4s", header)
-            if size < 8:  # one that needs 64 bits
-                return
-            start = file.seek(start + size)
-            if start <= length and kind != b"moof":
-                whole = start
-        if whole < length:
-            file.truncate(whole)

@@ -31,12 +31,14 @@ def _polygon(points: Iterable[Sequence[float]]) -> tuple[Point, ...]:
     return tuple(map(_point, itertools.islice(points, MOST_CORNERS + 1)))
 
 
-def as_classes(classes: Iterable[str | int] | str | int | None) -> tuple[str | int, ...] | None:
+def as_classes(
+    classes: Iterable[str | int] | str | int | None, setting: str = "classes"
+) -> tuple[str | int, ...] | None:
     if classes is None:
         return None
     names = tuple(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else (classes,)
     if not names or not all(isinstance(each, str) or is_number(each, 0, 2**31, whole=True) for each in names):
-        raise refusal("classes", classes, "labels or class ids, such as ['person'], or left out for all")
+        raise refusal(setting, classes, "labels or class ids, such as ['person'], or left out")
     return tuple(each if isinstance(each, str) else int(each) for each in names)
 
 

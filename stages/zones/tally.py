@@ -17,6 +17,7 @@ class Unfinished(NamedTuple):
     since: float
     left: float | None = None  # the track is outside the zone, but within its margin
     direction: str | None = None  # of a crossing
+    counts_at_the_end: bool = True  # of its track. Not so for one that has only ever trembled on a line
 
     def event(self, key: Key, last_seen: float) -> Event:
         track_id, name = key
@@ -27,8 +28,8 @@ class Unfinished(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """It travels with a result, and is never changed. So whatever becomes of later frames, the last result
-    that the consumer took says which exits are due."""
+    """It travels with a result, and is never changed. So whatever becomes of later frames, or of the
+    process that looked at them, the last result says which exits are due."""
 
     places: Sequence[Place]
     counts: Counts
@@ -42,15 +43,17 @@ class Tally(NamedTuple):
 
     def ended(self, time: float) -> tuple["Tally", list[Event]]:
         """What happens if the frame at `time` is the last."""
-        events = [each.event(key, self.missing.get(key[0], time)) for key, each in self.unfinished.items()]
+        events = [
+            each.event(key, self.missing.get(key[0], time))
+            for key, each in self.unfinished.items()
+            if each.counts_at_the_end
+        ]
         return Tally(self.places, counted(self.counts, events)), sorted(events, key=lambda each: each.time)
 
     def earliest_due(self, time: float) -> float:
         """No event after the frame at `time` will be dated before this."""
-        for (track_id, _), each in self.unfinished.items():
-            due = each.since if each.direction else each.left
-            time = min(time, self.missing.get(track_id, time) if due is None else due)
-        return min([time, *self.missing.values()])
+        dates = [each.since if each.direction else each.left for each in self.unfinished.values()]
+        return min([time, *self.missing.values(), *(each for each in dates if each is not None)])
 
     def plus(self, earlier: Counts) -> "Tally":
         counts = {

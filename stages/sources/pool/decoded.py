@@ -15,6 +15,8 @@ from headrace.log import get_logger
 from headrace.pipeline.intake import Intake
 from headrace.pipeline.item import Item
 from headrace.pipeline.readers import Disconnected
+from headrace.stages.clips.packets import Header, Packets, Unrecordable
+from headrace.stages.clips.recorder import Recorder
 from headrace.stages.pictures.picture import Picture, PictureLayout
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Cursor
@@ -28,6 +30,7 @@ from headrace.stages.sources.worker.messages import Allowance, Job, Position
 log = get_logger(__name__)
 
 _CLOSING_SECONDS = 5.0
+_SECONDS_AHEAD_WITH_CLIPS = 10.0
 _UNUSED_OPTIONS = "FFmpeg has no use for them with this source. For ss, t, to and r, use start, end and fps"
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
 
@@ -105,6 +108,7 @@ class DecodedReader:
         self._opened: messages.Opened | None = None
         self._format: messages.Format | None = None
         self._label = source.label
+        self.recorder: Recorder | None = None  # to be set before reading, for clips
 
     async def read(self, stream: Intake[Capture]) -> None:
         source, cursor = self._source, self._cursor
@@ -122,6 +126,9 @@ class DecodedReader:
     def _job(self, stream: Intake[Capture], choice: DecoderChoice) -> Job:
         source, cursor = self._source, self._cursor
         allowance, open_streams = self._shares(source)
+        if source.clips and source.fps and not source.is_live:  # the packets between its frames are kept too
+            most = max(allowance.least, math.ceil(_SECONDS_AHEAD_WITH_CLIPS * source.fps))
+            allowance = allowance._replace(most=min(allowance.most, most), spare=0)
         has_started = cursor.is_recording is False and cursor.position.frame > 0
         has_failed_to_open, self._is_opening = self._is_opening, True
         return Job(
@@ -144,6 +151,7 @@ class DecodedReader:
             has_failed_to_open=has_failed_to_open,
             gpu=choice.gpu,
             absolute_frames=source.absolute_frames,
+            clips_before=source.clips.before if source.clips else None,
         )
 
     async def _run_job(self, stream: Intake[Capture]) -> messages.Ended:
@@ -202,7 +210,7 @@ class DecodedReader:
                     raise (Disconnected if message.may_retry else SourceError)(message.reason)
 
     def _hear(self, stream: Intake[Capture], raw: socket.socket, received: bytearray) -> _LastWord | None:
-        if not (data := raw.recv(2**16)):
+        if not (data := raw.recv(2**16 if self.recorder is None else 2**18)):
             raise EOFError
         received += data
         for message in messages.decode_whole(received):
@@ -283,6 +291,12 @@ class DecodedReader:
             case messages.Lost():
                 cursor.advance(stream, Position(message.frame + 1, cursor.position.time), 1)
                 stream.lose(f"Cannot read frame {message.frame} of {stream.source}: {message.reason}.")
+            case Header() if self.recorder:
+                self.recorder.begin(cursor.lap.origin.time, message)
+            case Packets() if self.recorder:
+                self.recorder.add(message.packets)
+            case Unrecordable() if self.recorder:
+                self.recorder.refuse(message.reason)
             case messages.DamagedPacket():
                 stream.damaged += 1
                 if stream.damaged == 1:

@@ -54,6 +54,16 @@ class Emitter:
         """By the source's own clock."""
         return self._sampler.own_time
 
+    @property
+    def time_shift(self) -> float:
+        """From the source's own clock to the stream's."""
+        return self._sampler.shift or 0.0
+
+    @property
+    def is_under_way(self) -> bool:
+        """It is past the frames that lie before `start`, and those that an earlier job has sent."""
+        return self._sampler.has_started and self._position.frame > self.job.resume
+
     def open(self, opened: Opened, step: float, *, comes_in_bursts: bool) -> None:
         self._step, self._is_paced = step, self.job.live and comes_in_bursts
         # Only a local file never falls silent with frames in hand.

@@ -8,6 +8,7 @@ import pickle
 import struct
 from typing import NamedTuple
 
+from headrace.stages.clips.packets import Header, Packets, Unrecordable
 from headrace.stages.pictures.layout import PictureLayout
 
 HEADER = struct.Struct("=I")
@@ -57,6 +58,7 @@ class Job(NamedTuple):
     has_failed_to_open: bool = False  # at the last attempt
     gpu: int | None = None  # CUDA's number for the GPU that decodes, and keeps the frames
     absolute_frames: bool = False
+    clips_before: float | None = None  # send the packets too, for clips that reach back so many seconds
 
     @property
     def counts_from(self) -> float:
@@ -123,7 +125,8 @@ class Failed(NamedTuple):
     needs_software: bool = False  # which should go on from here
 
 
-Message = Opened | NeedMemory | Format | Run | Lost | DamagedPacket | Progress | Ended | Failed
+ForClips = Header | Packets | Unrecordable
+Message = Opened | NeedMemory | Format | Run | Lost | DamagedPacket | Progress | Ended | Failed | ForClips
 
 
 def encode(message: Job | Message) -> bytes:

@@ -15,7 +15,7 @@ class Sampler:
         self._start = job.start - ROUNDING if job.start else -math.inf
         self._counts_from = self._start if job.counts_from else -math.inf
         self._end = math.inf if job.end is None else job.end - ROUNDING
-        self._shift: float | None = None
+        self.shift: float | None = None
         self.own_time = 0.0  # of the last frame, by the source's own clock
         self.position = job.origin  # after the last frame that counts
         self.has_started = False  # a frame has come between `start` and `end`
@@ -30,9 +30,9 @@ class Sampler:
         self.own_time = own_time = self._timeline.place(stamp, step)
         if not self._counts_from <= own_time < self._end:
             return False
-        if self._shift is None:
-            self._shift = 0.0 if job.origin.time is None else job.origin.time + job.gap - own_time
-        (index, previous), now = self.position, own_time + self._shift
+        if self.shift is None:
+            self.shift = 0.0 if job.origin.time is None else job.origin.time + job.gap - own_time
+        (index, previous), now = self.position, own_time + self.shift
         self.position = Position(index + 1, now)
         self.has_started = own_time >= self._start
         return self.has_started and index >= job.resume and is_sampled(now, previous, job.fps)

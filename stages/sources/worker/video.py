@@ -32,6 +32,7 @@ from headrace.stages.sources.worker.gpu_memory import GpuPlanes
 from headrace.stages.sources.worker.messages import Opened
 from headrace.stages.sources.worker.options import unused_options
 from headrace.stages.sources.worker.pixels import Planes, planes_of, planes_on_gpu
+from headrace.stages.sources.worker.tape import Tape
 from headrace.stages.sources.worker.thinning import Thinning, can_thin
 
 _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg makes up 25 frames a second for these
@@ -60,6 +61,10 @@ class Video:
         with contextlib.ExitStack() as self._to_close:
             self._container = self._to_close.enter_context(self._open())
             self._prepare()
+            self._tape = None
+            if self._job.clips_before is not None:
+                self._tape = Tape(self._emitter, self._track, self._step, self._job.clips_before)
+                self._to_close.callback(self._tape.finish)
             try:
                 for output in self._outputs():
                     if isinstance(output, Decoded):
@@ -177,7 +182,10 @@ class Video:
                     self._emitter.show_life() if is_file else self._emitter.link.listen()
                     if packet.stream is self._track and packet.size:
                         self._last_packet += 1
-                        yield numbered(cast("Packet", packet), self._last_packet)
+                        step = numbered(cast("Packet", packet), self._last_packet)
+                        if self._tape is not None:
+                            self._tape.add(step)
+                        yield step
                 break
             except (OSError, av.FFmpegError) as error:
                 if not is_file or not isinstance(error, av.error.InvalidDataError):
@@ -207,11 +215,15 @@ class Video:
     def _emit(self, decoded: Decoded) -> None:
         if not self._has_announced:
             self._announce()
+        if self._tape is not None:
+            self._tape.open(decoded)
         if self._clock_zero is not None:
             stamp: float | None = time.monotonic() - self._clock_zero
         else:
             stamp = None if decoded.stamp is None else decoded.stamp - self._time_zero
         self._emitter.frame(stamp, functools.partial(self._read, decoded))
+        if self._tape is not None:
+            self._tape.note(decoded)
 
     def _read(self, decoded: Decoded) -> Planes | GpuPlanes | str:
         # The decoder has painted over what it lost, and a model would believe it.
