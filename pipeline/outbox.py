@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 import attrs
 
+from headrace.pipeline.events import events_of, is_eventful
 from headrace.pipeline.loops import Signal
 from headrace.pipeline.statistics import StreamEvent
 from headrace.pipeline.stream import Stream
@@ -25,6 +26,10 @@ class Delivery:
     latency: float  # from its arrival until it was ready for the consumer
     value: object
 
+    def throw_away(self) -> None:
+        self.stream.count_lost()
+        self.stream.unread_events += events_of(self.value)
+
 
 class Outbox:
     """Results in order, and each stream's end after its last. A frame is delivered when it is taken."""
@@ -36,7 +41,8 @@ class Outbox:
         self._latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
         self._emptied = Signal()
         self.changed = Signal()
-        self.streams_left = 0  # whose end has not been taken
+        self.streams_left: dict[Stream, None] = {}  # whose end has not been taken
+        self._kept: dict[Stream, Delivery] = {}
         self.is_overfull = False  # as it may be, to let an answer to `predict` through
 
     def __len__(self) -> int:
@@ -46,9 +52,9 @@ class Outbox:
         with self._lock:
             return tuple(self._latencies)
 
-    def expect_stream(self) -> None:
+    def expect_stream(self, stream: Stream) -> None:
         with self._lock:
-            self.streams_left += 1
+            self.streams_left[stream] = None
 
     async def wait_for_room(self, unless: Callable[[], object] = bool) -> None:
         await self._emptied.wait_until(lambda: len(self._entries) < self._capacity or unless())
@@ -59,9 +65,24 @@ class Outbox:
 
     def put(self, entries: Iterable[Delivery | Stream]) -> None:
         with self._lock:
-            self._entries.extend(entries)
+            for entry in entries:
+                if isinstance(entry, Stream):
+                    self._entries.extend([*self._release_last(entry), entry])
+                elif not entry.stream.policy.keeps_last:
+                    self._entries.append(entry)
+                else:
+                    if entry.stream in self._kept:
+                        self._entries.append(self._kept[entry.stream])
+                    self._kept[entry.stream] = entry
             self.is_overfull |= len(self._entries) >= 2 * self._capacity
         self.changed.notify()
+
+    def _release_last(self, stream: Stream) -> list[Delivery]:
+        if (last := self._kept.pop(stream, None)) is None:
+            return []
+        if stream.closing_events and is_eventful(last.value):
+            last.value, stream.closing_events = last.value._closed_by(stream.closing_events), ()
+        return [last]
 
     def take(self) -> Delivery | Stream | None:
         """From any thread. A stream stands for its end."""
@@ -76,7 +97,7 @@ class Outbox:
                 stream.latency_seconds += latency
                 self._latencies.append(latency)
             else:
-                self.streams_left -= 1
+                self.streams_left.pop(entry, None)
             # Waking the pipeline for every result would cost more than the result.
             has_got_room = len(self._entries) == self._capacity // 2
             if has_got_room and self.is_overfull:
@@ -90,16 +111,23 @@ class Outbox:
         return entry
 
     def discard(self, stream: Stream | None = None) -> None:
-        """Drop the unread results of one stream, or of all."""
+        """Drop the unread results of one stream, or of all. Their events are kept."""
         with self._lock:
             entries, self._entries = self._entries, deque()
+            entries += [self._kept.pop(each) for each in list(self._kept) if stream in (None, each)]
             for entry in entries:
                 if isinstance(entry, Delivery) and stream in (None, entry.stream):
-                    entry.stream.count_lost()
+                    entry.throw_away()
                 else:
                     self._entries.append(entry)
             self.is_overfull &= len(self._entries) >= self._capacity
         self._emptied.notify()
+
+    def abandon(self) -> list[Stream]:
+        """Once the pipeline has closed: the streams whose ends nobody has taken, each only once."""
+        with self._lock:
+            streams, self.streams_left = list(self.streams_left), {}
+            return streams
 
 
 class EventLog:

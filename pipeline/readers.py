@@ -84,4 +84,5 @@ async def _watch(stream: Intake[Offered], attempt: trio.CancelScope) -> None:
 
 def _is_held_up(stream: Intake[Offered]) -> bool:
     """A lossless source is silent, through no fault of its own, while we sit on its frames."""
-    return not stream.policy.live and bool(stream.waiting or stream.past_admission)
+    kept = int(stream.policy.keeps_last)
+    return not stream.policy.live and bool(stream.waiting or stream.past_admission > kept)

@@ -2,12 +2,13 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from typing import Any, Generic, TypeVar
 
 import attrs
 
 from headrace.errors import UsageError
+from headrace.pipeline.events import Event
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -54,13 +55,17 @@ class Stage(ABC, Generic[In, Out]):
         """Called before a stream's first frame, and again after it has reconnected."""
         return None
 
-    def close_stream(self, stream: str) -> Awaitable[None] | None:
-        """Called once for each `open_stream`, after the last frame."""
+    def close_stream(self, stream: str) -> Awaitable[Iterable[Event] | None] | Iterable[Event] | None:
+        """Called once for each `open_stream`, after the last frame. It may return a list of last events."""
         return None
 
 
 def is_async(stage: Stage[Any, Any]) -> bool:
     return inspect.iscoroutinefunction(stage.process)
+
+
+def closes_streams(stage: Stage[Any, Any]) -> bool:
+    return type(stage).close_stream is not Stage.close_stream
 
 
 def check_stage(stage: object) -> None:

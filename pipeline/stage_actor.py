@@ -1,12 +1,13 @@
 """Run a Stage as an actor, with one hop to its thread or event loop for each batch."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any
 
 from headrace.errors import PipelineError, SourceError
 from headrace.pipeline.actor import Actor, describe
 from headrace.pipeline.batch import Batch
+from headrace.pipeline.events import Event
 from headrace.pipeline.item import Item, Offered
 from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.ports import ports
@@ -28,6 +29,7 @@ class StageActor(Actor[Batch[Offered]]):
         self._classes = self._gives.classes or object
         self._lane = Lane(self.name)
         self._open: dict[str, tuple[Stream, int]] = {}
+        self._last_frames: dict[str, int] = {}
         self._is_stopping = False
 
     async def start(self) -> None:
@@ -69,6 +71,7 @@ class StageActor(Actor[Batch[Offered]]):
         name = item.stream.name
         if self._open.get(name) != (item.stream, item.generation):
             await self._open_stream(item)
+        self._last_frames[name] = item.index
         value = self._stage.process(
             Frame(item.value, name, item.index, item.time, item.timestamp, item.source)
         )
@@ -89,9 +92,11 @@ class StageActor(Actor[Batch[Offered]]):
         self._open[name] = (item.stream, item.generation)
 
     async def _close_stream(self, name: str) -> None:
-        stream, _ = self._open.pop(name)
+        (stream, _), last_frame = self._open.pop(name), self._last_frames.pop(name)
         try:
-            await _finish(self._stage.close_stream(name))
+            returned = self._stage.close_stream(name)
+            if events := _events_among(await returned if inspect.isawaitable(returned) else returned):
+                stream.stage_events.setdefault(last_frame, []).extend(events)
         except Exception as error:
             failure = PipelineError(
                 f"Stage {self.name!r} failed to close stream {name!r}: {describe(error)}."
@@ -108,6 +113,12 @@ class StageActor(Actor[Batch[Offered]]):
 async def _finish(returned: Awaitable[None] | None) -> None:
     if inspect.isawaitable(returned):
         await returned
+
+
+def _events_among(returned: object) -> list[Event]:
+    """A stage may well return something else, such as what it popped from a dict."""
+    values = returned if isinstance(returned, list | tuple | Generator) else [returned]
+    return [each for each in values if isinstance(each, Event)]
 
 
 def _run_without_a_loop(steps: Coroutine[Any, Any, None]) -> None:

@@ -35,7 +35,7 @@ class StreamStatistics:
     total: int | None  # frames expected, where the source says
     decoder: str | None
     error: str | None  # why it failed, or else its latest trouble
-    counts: Counts = attrs.field(factory=dict)  # as of the last result that was taken
+    counts: Counts = attrs.field(factory=dict)  # of its zones and lines
     last_events: tuple[Event, ...] = ()  # those that no result brought, once the stream has ended
     since: float = attrs.field(default=0.0, eq=False)  # Unix time at which it entered its state
 

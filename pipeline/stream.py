@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import attrs
 
-from headrace.pipeline.statistics import DropReason, StreamState, StreamStatistics
+from headrace.pipeline.events import Event
+from headrace.pipeline.statistics import Counts, DropReason, StreamState, StreamStatistics
 
 ENDED: tuple[StreamState, ...] = ("finished", "failed", "removed", "stopped")
 # How long a frame may wait for its batch to fill. Launches cost the same for any batch, so this saves CPU.
@@ -26,6 +27,7 @@ class Policy:
     timeout: float = math.inf  # of silence, before the connection is given up
     retries: float = 0  # failed attempts in a row to put up with
     takes_turns: bool = False  # it will end by itself, so it can wait until fewer such streams are open
+    keeps_last: bool = False  # each result waits for the next, so that the last can bring the end's events
     is_sequence: bool = True  # false for unrelated pictures, between which nothing may be remembered
 
 
@@ -48,6 +50,19 @@ class Stream:
         self.decoder: str | None = None
         self.trouble: str | None = None
         self.failure: Exception | None = None
+        self.counts: Counts = {}
+        self.stage_events: dict[int, list[Event]] = {}  # from `close_stream`, by the frame that they follow
+        self.unread_events: tuple[Event, ...] = ()  # of results that were thrown away
+        self.closing_events: tuple[Event, ...] = ()  # that its end gave rise to
+
+    def take_stage_events(self, before: float) -> list[Event]:
+        """Stages' threads may add more meanwhile, after later frames."""
+        due = [frame for frame in sorted(self.stage_events.copy()) if frame < before]
+        return [event for frame in due for event in self.stage_events.pop(frame)]
+
+    @property
+    def last_events(self) -> tuple[Event, ...]:
+        return self.unread_events + self.closing_events
 
     def count_lost(self, *, has_failed: bool = False) -> None:
         """Count an admitted frame that will not be delivered."""
@@ -100,5 +115,7 @@ class Stream:
             total=self.total,
             decoder=self.decoder,
             error=self.error,
+            counts={name: dict(own) for name, own in self.counts.items()},
+            last_events=self.last_events,
             since=self._since,
         )

@@ -52,11 +52,17 @@ class Supervisor(Generic[Offered]):
         failure_level: int = logging.WARNING,
         on_batch: OnBatch | None = None,
         on_ready: Callable[[Sequence[Item[Offered]]], None] = lambda items: None,
+        on_done: Callable[[Batch[Offered]], None] = lambda batch: None,
+        on_end: Callable[[Stream], None] = lambda stream: None,
     ) -> None:
-        """`on_ready` sees frames that are about to be delivered, while they still hold their leases."""
+        """`on_done` has the last word on a batch's values, and `on_end` on a stream however that ends.
+
+        `on_ready` sees frames that are about to be delivered, while they still hold their leases.
+        """
         self._batcher = batcher
         self._actors: dict[str, SupervisedActor[Any]] = {}
         self._on_batch, self._on_ready = on_batch, on_ready
+        self._on_done, self._on_end = on_done, on_end
         self._chain = linked(steps, self._supervise)
         loop = TrioLoop()
         self.outbox = Outbox(max(2 * batcher.size, 16), lambda: loop.call_soon(batcher.wake))
@@ -105,7 +111,7 @@ class Supervisor(Generic[Offered]):
             self._batcher.open(stream)
             nursery.start_soon(self._read, stream, reader, get_ready)
 
-        self.outbox.expect_stream()
+        self.outbox.expect_stream(stream)
         roster.enrol(stream, start)
         return stream
 
@@ -177,6 +183,7 @@ class Supervisor(Generic[Offered]):
         # Whoever waits for an answer may be the consumer, which will make no room meanwhile.
         await self.outbox.wait_for_room(unless=lambda: self.requests.unanswered)
         self._batches.remove(batch)
+        self._on_done(batch)
         wanted, now = batch.wanted(), trio.current_time()
         if self.requests.unanswered:
             self.requests.answer(batch.items)
@@ -203,6 +210,7 @@ class Supervisor(Generic[Offered]):
     def _conclude(self, stream: Intake[Offered]) -> None:
         if stream.failed and stream.admitted == stream.lost_after_admission and not stream.is_removed:
             stream.failure = stream.failure or PipelineError(f"Every frame failed. {stream.trouble}")
+        self._on_end(stream)
         stream.enter("failed" if stream.failure else "finished")
         self.roster.retire(stream)
 
@@ -215,5 +223,6 @@ class Supervisor(Generic[Offered]):
             self._settle(self._batches.pop())
         for stream in self.roster.unfinished:
             stream.drop_waiting("ended")
+            self._on_end(stream)
             stream.enter("stopped")
         self.roster.queued.clear()

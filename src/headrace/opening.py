@@ -1,6 +1,7 @@
 """Run a model over streams: `open_pipeline` in an async program, `stream` in a script, or `open_cluster`."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -9,6 +10,7 @@ from typing import Any
 from headrace.checks import check_number
 from headrace.errors import UsageError
 from headrace.pipeline import StreamStatistics
+from headrace.pipeline.events import Event
 from headrace.pipeline.supervisor import check_stream_counts
 from headrace.scaling.devices import open_devices
 from headrace.scaling.ray import cluster
@@ -42,6 +44,7 @@ class _Opening(Handle):
         images: bool = False,
         max_open: int = 32,
         on_stream_end: Callable[[StreamStatistics], object] | None = None,
+        on_event: Callable[[Event], object] | None = None,
         keep_open: bool = False,
         device_timeout: float = 60.0,
         trace: str | os.PathLike[str] | None = None,
@@ -52,6 +55,11 @@ class _Opening(Handle):
             )
         if not (on_stream_end is None or callable(on_stream_end)):
             raise UsageError("on_stream_end must be a function that takes a stream's statistics.")
+        if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
+            raise UsageError(
+                "on_event must be a plain function that takes an event. For async work, pass a queue's "
+                "put_nowait."
+            )
         check_mode(mode)
         check_number("max_open", max_open, whole=True)
         check_number("device_timeout", device_timeout)
@@ -82,7 +90,7 @@ class _Opening(Handle):
             device_timeout=device_timeout,
             logs_failures=on_stream_end is None,
         )
-        super().__init__(plan, self._opener(plan), mode, on_stream_end, keep_open)
+        super().__init__(plan, self._opener(plan), mode, on_stream_end, on_event, keep_open)
 
     def _opener(self, plan: Plan) -> OpenRunner[Runner]:
         if not plan.has_several_devices:
@@ -100,6 +108,7 @@ class Pipeline(_Opening, AsyncHandle):
     Entering compiles the model, on another thread, and never waits for a camera. Iteration ends when no
     stream is left, unless `keep_open`. If a stream has failed for good and there is no `on_stream_end`,
     it raises instead. `on_stream_end` may be async, and is called after that stream's last result.
+    `on_event` is called for every event, also for those of a stream that is removed or cut off by closing.
     """
 
 

@@ -28,7 +28,8 @@ class Blur:
         since = min(result.time - _LINGER_SECONDS, self._previous_time)
         recent = {box: time for box, time in self._recent.items() if since <= time <= result.time}
         for detection, _ in with_nested(result.detections):
-            self.met |= (names := {detection.label, detection.class_id})
+            names: set[str | int] = {detection.label, detection.class_id, str(detection.class_id)}
+            self.met |= names
             is_chosen = self._classes is None or not names.isdisjoint(self._classes)
             if is_chosen and all(map(math.isfinite, detection.box)):
                 recent[detection.box] = result.time

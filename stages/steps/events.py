@@ -27,6 +27,7 @@ log = get_logger(__name__)
 
 _CLOSING_SECONDS = 5.0  # for the last clips to reach the disk
 _PATIENCE_WITHOUT_A_TRACKER = 5.0  # seconds. A user's own tracker need not say when its tracks end
+_FRAMES_BEFORE_A_WARNING, _NO_TRACKS = 10, "no box has a track_id. Add track=True"
 
 
 @attrs.define(eq=False)
@@ -76,6 +77,9 @@ class Registrar:
             size = item.original.picture.layout.upright_size
             events = [] if item.generation == record.generation else _begin(item, record, lookout, size)
             events += lookout.look(item.time, size, rows_of(result), result.ended_tracks)
+            if lookout.frames_without_tracks == _FRAMES_BEFORE_A_WARNING and self._patience < math.inf:
+                lookout.frames_without_tracks += 1
+                log.warning("zones see no tracks", stream=item.stream.name, reason=_NO_TRACKS)
             if events:
                 events = [stamped(each, item.stream.name, item.time, item.timestamp) for each in events]
             item.value = with_events(result, (*result.events, *events), lookout.tally)
@@ -107,7 +111,7 @@ class Registrar:
         """No more of its frames will be registered."""
         if (record := self._records.pop(stream, None)) is None:
             return
-        events = []
+        events: list[Event] = []
         if record.tally is not None:
             tally, events = record.tally.ended(record.time)
             stream.counts = tally.counts

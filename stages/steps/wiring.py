@@ -61,6 +61,7 @@ def merge_results(results: Sequence[Result]) -> Result:
         detections=_once_each([each for result in results for each in result.detections]),
         classifications=_once_each([each for result in results for each in result.classifications]),
         ended_tracks=sorted({each for result in results for each in result.ended_tracks}),
+        events=_once_each([each for result in results for each in result.events]),
         segmentation=_only("a segmentation", [result.segmentation for result in results]),
         value=_only("a value", [result.value for result in results]),
         outputs={
@@ -132,6 +133,16 @@ def model_steps(steps: Sequence[CheckedStep]) -> list[ModelStep | CropsStep]:
         elif isinstance(step, CropsStep):
             found += [step, *model_steps(step.then)]
         elif isinstance(step, ModelStep):
+            found.append(step)
+    return found
+
+
+def user_stages(steps: Sequence[CheckedStep]) -> list[Stage[Any, Any]]:
+    found = []
+    for step in steps:
+        if isinstance(step, ForkStep):
+            found += user_stages([each for branch in step.branches for each in branch])
+        elif isinstance(step, Stage) and not isinstance(step, _Merge):
             found.append(step)
     return found
 

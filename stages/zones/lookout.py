@@ -60,6 +60,7 @@ class Lookout:
         """A track that has been missing for `patience` seconds ends, even if no frame says so."""
         self._places, self._patience = places, patience
         self.tally = Tally.empty(places)
+        self.frames_without_tracks: float = 0  # but with boxes, until the first track
         self._size = (0, 0)
         self._outlines: list[Outline] = []
         self._tracks: dict[int, _Track] = {}
@@ -91,6 +92,8 @@ class Lookout:
             track.box, track.time = box, time
             seen += 1
         self._nameless, self._time = nameless, time
+        if nameless:
+            self.frames_without_tracks += 1
         return self._report({} if seen == len(tracks) else self._missing())
 
     def break_off(self) -> list[Event]:
@@ -122,7 +125,7 @@ class Lookout:
         if near:
             self._nameless.remove(first := min(near, key=lambda each: math.dist(each[3], box)))
             box, time = first[3], self._time
-        track = _Track(id, box, time)
+        track, self.frames_without_tracks = _Track(id, box, time), math.inf
         if math.isfinite(sum(box)):
             self._tracks[id] = track
         return track
@@ -145,7 +148,9 @@ class Lookout:
         track.label = label
         for place, outline in zip(self._places, self._outlines, strict=True):
             classes = place.classes
-            if place.name in track.posts or not (classes is None or {label, class_id} & {*classes}):
+            if place.name in track.posts or not (
+                classes is None or {label, class_id, str(class_id)} & {*classes}
+            ):
                 continue
             track.posts[place.name] = post = _Post(place, outline, track.box)
             point = self._anchor(track.box, place)

@@ -9,9 +9,9 @@ import attrs
 from headrace.pipeline.outbox import Delivery
 from headrace.pipeline.statistics import DropReason, StreamStatistics
 from headrace.pipeline.stream import Policy, Stream
+from headrace.scaling.ledger import Ledger
 from headrace.scaling.relay import Relay
 from headrace.scaling.replica import Add
-from headrace.scaling.tracks import TrackIds
 from headrace.stages.results.result import Result
 from headrace.stages.sources.cursor import START, Bookmark
 from headrace.stages.sources.source import Source
@@ -32,7 +32,7 @@ class Account(Stream):
         self.settings, self.relay = source, relay
         self._reading = relay or source.location  # now, in case the program changes its folder
         self._bookmark, self._marked_at = START, time.monotonic()
-        self._tracks = TrackIds()
+        self.ledger = Ledger(self, source.zones)
         self._begin_stay()
 
     def _begin_stay(self) -> None:
@@ -47,7 +47,7 @@ class Account(Stream):
         self.admitted += 1
         self.received = max(self.received, self._settled())
         if isinstance(result, Result):
-            result = self._tracks.renumbered(result)
+            result = self.ledger.enter(result)
         return Delivery(self, frame, time, latency, result)
 
     def mark(self, bookmark: Bookmark) -> None:
@@ -75,7 +75,7 @@ class Account(Stream):
                 self.failed = min(self.failed, passed_over)
                 self.skipped = passed_over - self.failed
             self.received = self._settled()
-        self._tracks.restart()
+        self.ledger.break_off()
         self.reconnects += 1
         self.trouble = why
         self._begin_stay()

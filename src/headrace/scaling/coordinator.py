@@ -69,6 +69,7 @@ class Coordinator:
             self._nursery = None
             for account in self.roster.unfinished:
                 account.write_off()
+                account.ledger.break_off()
                 account.enter("stopped")
 
     @property
@@ -110,7 +111,7 @@ class Coordinator:
         if source.kind == "iterable":
             relay = Relay(name, source.label, ArrayReader(source, self._host, self._shares))
         account = Account(name, source, policy, relay, roster.publish)
-        self.outbox.expect_stream()
+        self.outbox.expect_stream(account)
         roster.enrol(account, functools.partial(self._start, account))
 
     def remove(self, name: str) -> None:
@@ -199,6 +200,7 @@ class Coordinator:
 
     def _conclude(self, account: Account) -> None:
         account.write_off()
+        account.ledger.break_off()
         account.enter("failed" if account.failure else "finished")
         self._homeless.pop(account, None)
         self.outbox.put([account])
@@ -275,7 +277,7 @@ class Coordinator:
         for name, frame, time, latency, result in report.results:
             delivery = streams[name].accept(frame, time, latency, result)
             if delivery.stream.is_removed:
-                delivery.stream.count_lost()
+                delivery.throw_away()
             else:
                 deliveries.append(delivery)
         for name, bookmark in report.bookmarks.items():
@@ -289,6 +291,7 @@ class Coordinator:
 
     def _end(self, account: Account, end: End) -> None:
         account.update(end.statistics)
+        account.ledger.close(end.statistics)
         account.failure = end.failure
         if end.statistics.state == "finished" and account.relay is None:
             account.total = account.received

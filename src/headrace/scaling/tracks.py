@@ -1,7 +1,10 @@
 """Keep a stream's track ids unique when its tracker is replaced."""
 
+from collections.abc import Sequence
+
 import attrs
 
+from headrace.pipeline.events import Event
 from headrace.stages.results.result import Result
 
 
@@ -17,6 +20,15 @@ class TrackIds:
         self._orphans += sorted(self._going)
         self._going = set()
 
+    def in_events(self, events: Sequence[Event]) -> tuple[Event, ...]:
+        offset = self._offset
+        return tuple(
+            attrs.evolve(each, track_id=each.track_id + offset)
+            if offset and each.track_id is not None
+            else each
+            for each in events
+        )
+
     def renumbered(self, result: Result) -> Result:
         if offset := self._offset:
             detections = [
@@ -24,7 +36,9 @@ class TrackIds:
                 for each in result.detections
             ]
             ended, self._orphans = [*self._orphans, *(id + offset for id in result.ended_tracks)], []
-            result = attrs.evolve(result, detections=detections, ended_tracks=ended)
+            result = attrs.evolve(
+                result, detections=detections, ended_tracks=ended, events=self.in_events(result.events)
+            )
         ids = [each.track_id for each in result.detections if each.track_id is not None]
         if ids or result.ended_tracks:
             self._highest = max(self._highest, *ids, *result.ended_tracks)

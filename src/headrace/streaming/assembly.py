@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch
 from headrace.pipeline.batcher import Batcher
 from headrace.pipeline.chain import Branches, Split, Step
@@ -22,6 +23,7 @@ from headrace.stages.sources.source import Source
 from headrace.stages.steps.actors import Surroundings, model_actors
 from headrace.stages.steps.cascade import cascade_steps
 from headrace.stages.steps.choices import choose
+from headrace.stages.steps.events import Registrar
 from headrace.stages.steps.frames import Frames
 from headrace.stages.steps.library import Library, Loaded
 from headrace.stages.steps.reports import Reports
@@ -35,6 +37,7 @@ from headrace.stages.steps.wiring import (
     ModelStep,
     merge_results,
     model_steps,
+    user_stages,
 )
 from headrace.streaming.plan import Plan
 
@@ -71,6 +74,7 @@ class Assembly:
         # A tracker takes one frame of every stream at a time, so it wants many streams in a batch.
         is_tracked = any(step.tracker for step in self._libraries)
         self.run = max(1, self.batch // (_STREAMS_IN_A_TRACKED_BATCH if is_tracked else _STREAMS_IN_A_BATCH))
+        self.registrar = Registrar(has_tracker=is_tracked, has_stages=bool(user_stages(plan.steps)))
         self._uploader: Uploader | None = None
         if self.device:
             from headrace.gpu.pictures import staging
@@ -140,7 +144,9 @@ class Assembly:
                 self._viewers.append(viewers := Viewers(step, self._libraries[step], thumbnails))
                 frames = Frames(viewers, shared)
                 actors = model_actors(self._preloaded.pop(step).inference, prefix, shared)
-                reports = Reports(f"{prefix}head", frames, step.tracker, self._images)
+                reports: Actor[Batch[Capture]] = Reports(f"{prefix}head", frames, step.tracker, self._images)
+                if step is self._steps[0] and step.tracker:
+                    reports = self.registrar.looking_after(reports)
                 return [Split(frames.split, actors), reports]
             if isinstance(step, CropsStep):
                 return cascade_steps(step, self._croppers, named, shared)

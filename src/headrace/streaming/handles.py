@@ -5,7 +5,8 @@ import functools
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
@@ -15,6 +16,7 @@ import attrs
 from headrace.checks import refusal
 from headrace.errors import PipelineError, SourceError, UsageError
 from headrace.pipeline import Statistics, StreamEvent, StreamStatistics
+from headrace.pipeline.events import Event, events_of
 from headrace.pipeline.loops import Call, Lane, Loop, current_loop, result_of
 from headrace.pipeline.outbox import Delivery
 from headrace.pipeline.requests import CLOSED, is_in_a_stage
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
 
 _FAILURES_NAMED = 5
+_RECENT_EVENTS = 50
 _TIME_SLICE = 0.002  # that a consumer may keep its event loop while results are ready
 
 
@@ -48,10 +51,13 @@ class Handle:
         open_runner: OpenRunner[Runner],
         mode: Mode | None,
         on_stream_end: Callable[[StreamStatistics], object] | None,
+        on_event: Callable[[Event], object] | None,
         keep_open: bool,
     ) -> None:
         self._plan, self._open_runner, self.observers = plan, open_runner, plan.observers
         self._mode, self._on_stream_end, self._keep_open = mode, on_stream_end, keep_open
+        self._on_event = on_event
+        self._recent_events = deque[Event](maxlen=_RECENT_EVENTS)  # for the preview
         self._started: Core[Runner] | None = None
         self._failed: list[Stream] = []
         self._failure_count = 0
@@ -145,7 +151,19 @@ class Handle:
             self._has_raised = True
             raise core.error
 
+    def _hand_over(self, delivery: Delivery) -> Result:
+        if events := events_of(delivery.value):
+            self._tell(events)
+        return cast("Result", delivery.value)  # the wiring was checked
+
+    def _tell(self, events: Sequence[Event]) -> None:
+        self._recent_events += events
+        if self._on_event is not None:
+            for event in events:
+                self._on_event(event)
+
     def _report_end(self, stream: Stream) -> object:
+        self._tell(stream.last_events)
         if self._on_stream_end is not None:
             return self._on_stream_end(stream.statistics())
         if stream.state == "failed" and not stream.is_removed:
@@ -157,6 +175,8 @@ class Handle:
     def _tidy_up(self, core: Core[Runner], error: BaseException | None) -> None:
         if core.is_open:
             core.runner.outbox.discard()
+            for stream in core.runner.outbox.abandon():
+                self._tell(stream.last_events)
         if error is None:
             self._raise_fatal_error(core)
 
@@ -210,7 +230,7 @@ class AsyncHandle(Handle):
                 self._next_pause = time.monotonic() + _TIME_SLICE
             entry = outbox.take()
             if isinstance(entry, Delivery):
-                return cast("Result", entry.value)  # the wiring was checked
+                return self._hand_over(entry)
             if entry is not None:
                 if inspect.isawaitable(reply := self._report_end(entry)):
                     await reply
@@ -291,7 +311,7 @@ class BlockingHandle(Handle):
         while True:
             entry = outbox.take()
             if isinstance(entry, Delivery):
-                return cast("Result", entry.value)  # the wiring was checked
+                return self._hand_over(entry)
             if entry is not None:
                 self._report_end(entry)
             elif self._is_finished():

@@ -9,10 +9,11 @@ import trio
 
 from headrace.errors import UsageError
 from headrace.pipeline.roster import Roster
+from headrace.stages.models.classes import choose_classes
 from headrace.stages.models.model import Model
 from headrace.stages.sources.source import Source
 from headrace.stages.steps.choices import choose
-from headrace.stages.steps.wiring import CheckedStep, Fork, ModelStep, check_wiring, model_steps
+from headrace.stages.steps.wiring import CheckedStep, Fork, ModelStep, check_wiring, model_steps, user_stages
 from headrace.streaming.plan import Plan
 
 
@@ -38,9 +39,11 @@ def lowest_scores(usual: Model | Fork, sources: Iterable[Source]) -> dict[bytes,
 
 def check_source(steps: Sequence[CheckedStep], source: Source, usual: Model | None = None) -> None:
     """`usual` has replaced the first step's model."""
+    own_models([source])
+    if source.zones:
+        _check_zones(steps, source, usual)
     if not source.has_own_view:
         return
-    own_models([source])
     for setting in ("model", "classes", "score"):
         if not isinstance(steps[0], ModelStep) and getattr(source, setting) is not None:
             raise UsageError(
@@ -49,6 +52,22 @@ def check_source(steps: Sequence[CheckedStep], source: Source, usual: Model | No
     for step in model_steps(steps):
         if isinstance(step, ModelStep):
             choose(usual or step.model, step.tracker, source)
+
+
+def _check_zones(steps: Sequence[CheckedStep], source: Source, usual: Model | None) -> None:
+    tracked = [step.model for step in model_steps(steps) if isinstance(step, ModelStep) and step.tracker]
+    if not (tracked or user_stages(steps)):
+        raise UsageError(
+            f"The zones and lines of {source.label} need tracks, and there are none. Add track=True."
+        )
+    if isinstance(steps[0], ModelStep) and steps[0].tracker:
+        for place in source.zones:
+            try:
+                choose_classes((source.model or usual or steps[0].model).labels, place.classes)
+            except UsageError as error:
+                raise UsageError(
+                    f"{type(place).__name__} {place.name!r} of {source.label}: {error}"
+                ) from None
 
 
 class Performer(Protocol):

@@ -56,6 +56,8 @@ class LocalRunner:
             failure_level=logging.WARNING if plan.logs_failures else logging.INFO,
             on_batch=None if watch.trace is None else watch.trace.batch,
             on_ready=self._show_observers,
+            on_done=assembly.registrar.register,
+            on_end=assembly.registrar.end,
         )
         self.outbox, self.roster = supervisor.outbox, supervisor.roster
         self.remove, self.statistics = supervisor.remove, supervisor.statistics
@@ -74,6 +76,9 @@ class LocalRunner:
         get_ready = self.assembly.get_ready if source.has_own_view else None
         stream = self.supervisor.add(name, source.label, reader, self._plan.policy(source), get_ready)
         self.assembly.add(stream, source)
+        recorder = self.assembly.registrar.add(stream, source)
+        if isinstance(reader, DecodedReader):
+            reader.recorder = recorder
 
     def predict(self, picture: Picture) -> Call[object]:
         return self.supervisor.requests.ask(Capture(picture, _NO_SETTINGS))
@@ -128,6 +133,7 @@ async def open_local(plan: Plan, host: Loop) -> AsyncIterator[LocalRunner]:
                     yield runner
             finally:
                 assembly.close()
+                await assembly.registrar.close()
                 await watch.close()
 
 

@@ -2,17 +2,18 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
 import attrs
 
 from headrace.log import get_logger
+from headrace.pipeline.stage import closes_streams
 from headrace.pipeline.stream import BATCH_WAIT, Policy
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.results.result import Result
 from headrace.stages.sources.source import Source
-from headrace.stages.steps.wiring import CheckedStep, Step, model_steps
+from headrace.stages.steps.wiring import CheckedStep, Step, model_steps, user_stages
 from headrace.streaming.naming import takes_turns
 
 log = get_logger(__name__)
@@ -53,6 +54,11 @@ class Plan:
         has_state = self.has_state or bool(source.model and source.model.graph.states)
         for setting, reason in source.ignored_settings(has_state=has_state).items():
             log.warning("setting ignored", setting=setting, source=source.label, reason=reason)
+        ends_with_events = bool(source.zones) or any(map(closes_streams, user_stages(self.steps)))
+        # A generator might wait for one frame's result before it gives the next.
+        is_all_there = (
+            isinstance(source.target, Sized) if source.kind == "iterable" else not source.is_endless
+        )
         return Policy(
             live=source.is_live,
             weight=source.weight,
@@ -62,4 +68,5 @@ class Plan:
             timeout=math.inf if source.kind == "iterable" else source.timeout,
             retries=default_retries if source.retries is None else source.retries,
             takes_turns=takes_turns(source),
+            keeps_last=ends_with_events and is_all_there and not (source.is_live or has_state),
         )

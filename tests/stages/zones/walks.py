@@ -58,8 +58,8 @@ class Walk(NamedTuple):
         sides = distances > 0
         if len(set(sides[:60])) > 1 or len(set(sides[-60:])) > 1:  # a drop could hide it
             return None
-        for is_in, run in itertools.groupby(distances, key=lambda each: each > 0):
-            depth, run = 8 if is_in and is_zone else 30, np.abs(list(run))
+        for is_in, group in itertools.groupby(distances, key=lambda each: each > 0):
+            depth, run = 8 if is_in and is_zone else 30, np.abs(list(group))
             if run.max() < depth or (not is_in and run[20:-20].min(initial=8) < 8):
                 return None
         found = [("enter", self.start)] if is_zone and sides[0] else []
