@@ -70,8 +70,7 @@ class ClipFile:
             self._open()
         if packet.shown < self._zero:  # it is shown before the key frame, and made from what the clip lacks
             return
-        if self._clips.max_gigabytes is not None:
-            self._folder.make_room(len(packet.data) + _INDEX_BYTES, self._clips.max_gigabytes * 1e9)
+        self._make_room(len(packet.data) + _INDEX_BYTES)
         assert self._container is not None
         copy = av.Packet(packet.data)
         copy.stream, copy.time_base = self._container.streams[0], _TIME_BASE
@@ -80,19 +79,24 @@ class ClipFile:
         copy.duration, copy.is_keyframe = round(self._header.step * TICKS), packet.is_key
         self._container.mux(copy)
 
+    def _make_room(self, size: int) -> None:
+        if self._clips.max_gigabytes is not None:
+            self._folder.make_room(self.path, size, self._clips.max_gigabytes * 1e9)
+
     def _open(self) -> None:
         import av
 
         header = self._header
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._folder.being_written.add(self.path)
+        self._folder.being_written[self.path] = 0
+        self._make_room(len(header.template) + len(header.extradata or b"") + _INDEX_BYTES)
         self.path.unlink(missing_ok=True)  # writing through a link could reach a file outside the folder
         self._container = av.open(f"file:{self.path}", "w", "mp4", container_options=_MUXER)
         with av.open(io.BytesIO(header.template), "r", "mp4") as template:
             track = self._container.add_stream_from_template(template.streams.video[0], opaque=True)
         track.time_base, codec = _TIME_BASE, track.codec_context
         codec.extradata, codec.sample_aspect_ratio = header.extradata, header.aspect
-        codec.pix_fmt = header.pixel_format or "yuv420p"
+        codec.pix_fmt, (codec.width, codec.height) = header.pixel_format, header.size
 
     def _close(self) -> None:
         container, self._container = self._container, None
@@ -105,7 +109,7 @@ class ClipFile:
             with contextlib.suppress(OSError):
                 if not drop_partial_fragment(self.path):
                     self.path.unlink()
-        self._folder.being_written.discard(self.path)
+        self._folder.being_written.pop(self.path, None)
 
     def _fail(self, error: Exception) -> None:
         had_failed, self.has_failed = self.has_failed, True

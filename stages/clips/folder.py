@@ -33,9 +33,9 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self._room = 0.0  # bytes that may be written before the next look
-        self.being_written: set[Path] = set()
+        self.being_written: dict[Path, int] = {}  # with their sizes, once all is on the disk
 
-    def make_room(self, size: int, limit: float) -> None:
+    def make_room(self, clip: Path, size: int, limit: float) -> None:
         """Delete the oldest clips, and no other file, until so many more bytes fit."""
         with self._lock:
             if size > self._room:
@@ -43,16 +43,17 @@ class Folder:
             if size > self._room:
                 raise OSError(errno.EDQUOT, "the clips that are being written fill max_gigabytes")
             self._room -= size
+            self.being_written[clip] += size
 
     def _tidy(self, limit: float, wanted: float) -> float:
-        clips = []
+        clips, being_written = [], self.being_written.copy()
         for entry in os.scandir(self._path):
             with contextlib.suppress(FileNotFoundError):  # another process is tidying too
-                if _NAME.fullmatch(entry.name):
+                if _NAME.fullmatch(entry.name) and Path(entry) not in being_written:
                     clips.append((entry.stat().st_mtime, entry.stat().st_size, Path(entry)))
-        room = limit - sum(size for _, size, _ in clips)
+        room = limit - sum(being_written.values()) - sum(size for _, size, _ in clips)
         for _, size, path in sorted(clips):
-            if room < wanted and path not in self.being_written:
+            if room < wanted:
                 path.unlink(missing_ok=True)
                 room += size
         return min(room, wanted)

@@ -13,8 +13,9 @@ class Header(NamedTuple):
     """What a clip must say about the packets of one reading."""
 
     template: bytes  # an MP4 file without frames
+    size: tuple[int, int]
     extradata: bytes | None  # in the packets' own form, which may not be MP4's
-    pixel_format: str | None
+    pixel_format: str  # VP9 needs it
     aspect: Fraction
     step: float  # seconds between frames
 

@@ -46,19 +46,20 @@ class Tape:
             return None
         self._has_tried = True
         codec, template = self._track.codec_context, io.BytesIO()
+        size = (first.frame.width, first.frame.height) if first.frame else (codec.width, codec.height)
         try:
             with av.open(template, "w", "mp4", container_options={"movflags": "empty_moov"}) as file:
                 copy = file.add_stream_from_template(self._track, opaque=True).codec_context
-                copy.width, copy.height = codec.width, codec.height  # which a brief probe may have missed
+                copy.width, copy.height = size  # which a brief probe may have missed
                 file.start_encoding()
         except (ValueError, av.FFmpegError):
             reason = f"MP4 cannot hold its {codec.name} video. Have it send H.264, H.265 or MJPEG"
             return self._emitter.link.send(Unrecordable(reason))
         self._is_open = True
         aspect = Fraction(first.aspect).limit_denominator(1000)
-        pixel_format = None if self._emitter.job.hwaccel else codec.pix_fmt
+        pixel_format = codec.pix_fmt if (codec.pix_fmt or "").startswith("yuv") else "yuv420p"  # not a GPU's
         return self._emitter.link.send(
-            Header(template.getvalue(), codec.extradata, pixel_format, aspect, self._step)
+            Header(template.getvalue(), size, codec.extradata, pixel_format, aspect, self._step)
         )
 
     def add(self, step: Step) -> None:

@@ -142,18 +142,18 @@ def test_the_oldest_clips_make_room_and_other_files_stay(video, tmp_path):
     (own := tmp_path / "holiday.mp4").write_bytes(bytes(50_000))
     os.utime(own, (0, 0))
     clips, paths = Clips(tmp_path, before=0, after=1), []
-    for frame in (10, 60, 110, 160, 210):
-        paths.append(Path(alarms(Source(video, clips=clips), frame)[0][0].clip))
-        if frame == 10:
-            limit = 3.2 * paths[0].stat().st_size
+    for start in range(4):
+        paths.append(Path(alarms(Source(video, start=start, end=start + 1, clips=clips), 0)[0][0].clip))
+        if start == 0:
+            limit = 2.9 * paths[0].stat().st_size
             clips = attrs.evolve(clips, max_gigabytes=limit / 1e9)
     kept = sorted(set(tmp_path.iterdir()) - {own})
     assert (
         own.exists()
-        and kept in (paths[-2:], paths[-3:])
+        and kept in (paths[-1:], paths[-2:])
         and sum(each.stat().st_size for each in kept) <= limit
     )
-    assert_covers(paths[-1], 210, 235)
+    assert_covers(paths[-1], 75, 99)
 
 
 def test_one_clip_that_outgrows_the_limit_is_cut_short(video, tmp_path):

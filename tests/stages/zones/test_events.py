@@ -11,6 +11,7 @@ import trio
 
 import headrace
 from headrace import Event, Fork, Line, Result, Source, Stage, Tracker, UsageError, Zone
+from headrace.stages.results.drawing import annotated
 from tests.scaling.twins import twins
 from tests.stages.models.networks import REFERENCE
 from tests.stages.sources.clips import write
@@ -68,10 +69,12 @@ def test_the_last_result_of_a_recording_brings_the_exits():
     results, told, end = run(Source(WALK, zones=PLACES))
     crossed = {"time": pytest.approx(18.5 / 25), "stream": "a"}
     assert [each for result in results for each in result.events] == told
+    assert told[0].timestamp == pytest.approx(results[19].timestamp - 0.02, abs=1e-4)
+    told = [attrs.evolve(each, timestamp=None) for each in told]
     assert [each.to_dict() for each in told] == [
         {"kind": "enter", "name": "right", "track_id": 1, "label": "square", **crossed},
         {"kind": "cross", "name": "gate", "track_id": 1, "label": "square", "direction": "in", **crossed},
-        told[0].to_dict() | {"kind": "exit", "time": 29 / 25, "seconds": pytest.approx(10.5 / 25)},
+        told[0].to_dict() | {"kind": "exit", "time": results[29].time, "seconds": pytest.approx(10.5 / 25)},
     ]
     assert (len(results), end.counts, end.last_events, end.in_flight) == (30, ONE_VISIT, (), 0)
 
@@ -86,7 +89,7 @@ def test_a_generators_exits_come_with_its_end():
 def test_a_lost_track_leaves_when_it_was_last_seen():
     results, told, end = run(Source(WALK + [scene([])] * 40, zones=PLACES))
     (bringer,) = (each for each in results if "exit" in kinds(each.events))
-    assert bringer.ended_tracks == (1,) and told[-1].time == 29 / 25 and end.counts == ONE_VISIT
+    assert bringer.ended_tracks == (1,) and told[-1].time == results[29].time and end.counts == ONE_VISIT
 
 
 @pytest.mark.parametrize("way", ["removed", "closed"])
@@ -121,7 +124,7 @@ def test_each_lap_ends_its_visits_under_trio():
 def test_still_frames_keep_a_visit_going():
     results, told, _ = run(Source(STAY[:100], zones=PLACES, motion=True))
     assert sum(each.still for each in results) > 50
-    assert kinds(told) == ["enter", "cross", "exit"] and told[-1].time == 99 / 25
+    assert kinds(told) == ["enter", "cross", "exit"] and told[-1].time == results[99].time
 
 
 class Greeter(Stage[Result, Result]):
@@ -207,8 +210,6 @@ def test_what_could_never_count_is_refused_or_warned_of(caplog):
 
 def test_drawings_show_zones_and_their_counts():
     results, _, _ = run(Source(WALK, zones=RIGHT), images=True)
-    from headrace.stages.results.drawing import annotated
-
     empty, occupied = (np.asarray(annotated(results[frame])) for frame in (5, 25))
     assert empty[55, 64].min() > 200 and empty[55, 100].max() == 0 < occupied[55, 100].min()
 
