@@ -98,7 +98,8 @@ class Recorder:
             )
             file = ClipFile(clips.folder / name, reel.header, clips, self._note_failure)
             # It starts early enough for any event that may yet be dated before this one.
-            reel.clips.append(clip := _Clip(file, min(time, self._earliest) - clips.before, time, end))
+            earliest = time if self._earliest == -math.inf else min(time, self._earliest)
+            reel.clips.append(clip := _Clip(file, earliest - clips.before, time, end))
         clip.end = max(clip.end, end)
         self._feed(reel, clip)
         return str(clip.file.path)

@@ -57,7 +57,7 @@ class Tape:
             return self._emitter.link.send(Unrecordable(reason))
         self._is_open = True
         aspect = Fraction(first.aspect).limit_denominator(1000)
-        pixel_format = codec.pix_fmt if (codec.pix_fmt or "").startswith("yuv") else "yuv420p"  # not a GPU's
+        pixel_format = str(codec.pix_fmt) if "yuv" in str(codec.pix_fmt) else "yuv420p"  # not a GPU's
         return self._emitter.link.send(
             Header(template.getvalue(), size, codec.extradata, pixel_format, aspect, self._step)
         )

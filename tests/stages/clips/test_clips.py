@@ -150,7 +150,7 @@ def test_the_oldest_clips_make_room_and_other_files_stay(video, tmp_path):
     kept = sorted(set(tmp_path.iterdir()) - {own})
     assert (
         own.exists()
-        and kept in (paths[-1:], paths[-2:])
+        and kept in (paths[-2:], paths[-3:])
         and sum(each.stat().st_size for each in kept) <= limit
     )
     assert_covers(paths[-1], 75, 99)
