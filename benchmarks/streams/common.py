@@ -24,6 +24,12 @@ def footage(path, size=(640, 360), frames=100):
     return write(path, pictures, options={"g": str(FPS), "bf": "0", "crf": "28"})
 
 
+def iou(first, second):
+    shared = np.prod((np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])).clip(0))
+    areas = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (first, second))
+    return shared / (areas - shared)
+
+
 def add_model_arguments(parser):
     parser.add_argument("--model", help="a model in place of the empty one")
     parser.add_argument("--preset")
