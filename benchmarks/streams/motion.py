@@ -1,4 +1,4 @@
-"""What `motion=True` saves on a noisy clip that is still for 80% of its length, and whether it misses anything.
+"""What `motion=True` saves and what it misses, on a noisy clip that is still for 80% of its length.
 
 python -m benchmarks.streams.motion yolox_nano.onnx people.mp4 --preset yolox
 """
@@ -59,9 +59,8 @@ def slow_crossing(model, empty, figure, folder):
         for result, box in zip(results, boxes, strict=True)
     ]
     ids = set(itertools.chain(*hits)) - {None}
-    print(
-        f"A figure that crosses in a minute: found in {np.mean(list(map(bool, hits))):.1%} of frames, ids {ids}"
-    )
+    share = np.mean(list(map(bool, hits)))
+    print(f"A figure that crosses in a minute is found in {share:.1%} of the frames, with the ids {ids}")
 
 
 def rate_of(pipeline, source, streams):
@@ -83,7 +82,7 @@ def main():
     parser.add_argument("--streams", type=int, default=2)
     parser.add_argument("--rows", nargs="+", default=["ids", "slow", "rate"])
     arguments = parser.parse_args()
-    model = headrace.load(arguments.model, arguments.preset, classes="person", score=0.5)
+    model = headrace.load(arguments.model, arguments.preset, classes=0, score=0.5)
     with av.open(arguments.clip) as container:
         decoded = itertools.islice(container.decode(video=0), arguments.start + 120)
         empty, *_ = pictures = [each.to_ndarray(format="rgb24") for each in decoded]

@@ -68,7 +68,8 @@ def main():
         model_alone(model, arguments.seconds / 2),
     )
     print(
-        f"{rate:.0f} pictures/s: {rate / batched:.0%} of full batches of {batch}, {rate / alone:.0%} of the model alone"
+        f"{rate:.0f} pictures/s: {rate / batched:.0%} of full batches of {batch}, "
+        f"and {rate / alone:.0%} of the model alone"
     )
     own = list(map(model.predict, pictures))
     equal, same = sum(a == b for a, b in zip(answers, own, strict=True)), sum(map(is_same, answers, own))

@@ -27,7 +27,7 @@ def replace(pipeline, arguments):
         with mock.patch.object(
             building, "render", lambda *given, salt=salt, **named: render(*given, **named) + salt
         ):
-            pipeline.replace_model(headrace.load(arguments.model, arguments.preset, classes="person"))
+            pipeline.replace_model(headrace.load(arguments.model, arguments.preset, classes=0))
         seconds = time.perf_counter() - started
         time.sleep(0.5)
         print(f"{number}: {seconds:.1f} s, {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True)
@@ -40,7 +40,7 @@ def main():
     parser.add_argument("--preset")
     parser.add_argument("--times", type=int, default=10)
     arguments = parser.parse_args()
-    model = headrace.load(arguments.model, arguments.preset, classes="person")
+    model = headrace.load(arguments.model, arguments.preset, classes=0)
     photo = np.asarray(Image.open(arguments.photo).convert("RGB").resize((320, 320)))
     swaying = [np.roll(photo, round(20 * np.sin(step * np.pi / 25)), 1) for step in range(50)]
 

@@ -35,26 +35,28 @@ def places(tiles):
 
 
 def scenes(model, paths, tiles, frames):
-    """Each picture, and the label and box of all that the model finds in its photos at full size."""
-    photos = []
+    """Each picture, and the label and box of all that the model finds around its photos, pixel for pixel."""
+    photos, background, half = [], smooth(SIZE), np.array(model.input_size) // 2
     for path in paths:
         photo = Image.open(path).convert("RGB")
-        scale, threshold = SIDE / max(photo.size), model.head.filter.score + CLEAR
-        found = [
-            (each.label, np.multiply(each.box, scale))
-            for each in model.predict(path).detections
-            if each.score >= threshold
-        ]
         photo.thumbnail((SIDE, SIDE))
-        photos.append((np.asarray(photo), found))
-    background = smooth(SIZE)
+        photos.append(np.asarray(photo))
+    found = {}
     for frame in range(frames):
-        picture, truth = background.copy(), []
-        for centre, (pixels, found) in zip(places(tiles), itertools.cycle(photos)):
-            x, y = centre - SIDE // 2 + STEP * (frame - frames // 2)
-            picture[y : y + pixels.shape[0], x : x + pixels.shape[1]] = pixels
-            truth += [(label, np.add(box, (x, y, x, y))) for label, box in found]
-        yield picture, truth
+        picture, shift = background.copy(), STEP * (frame - frames // 2)
+        for number, (centre, photo) in enumerate(zip(places(tiles), itertools.cycle(photos))):
+            x, y = centre - SIDE // 2 + shift
+            picture[y : y + photo.shape[0], x : x + photo.shape[1]] = photo
+            if not frame:
+                alone = background.copy()
+                alone[y : y + photo.shape[0], x : x + photo.shape[1]] = photo
+                (x1, y1), (x2, y2) = (centre - half).clip(0), centre + half
+                found[number] = [
+                    (each.label, np.add(each.box, (x1, y1, x1, y1)) - shift)
+                    for each in model.predict(alone[y1:y2, x1:x2]).detections
+                    if each.score >= model.head.filter.score + CLEAR
+                ]
+        yield picture, [(label, box + shift) for boxes in found.values() for label, box in boxes]
 
 
 def report(name, results, truths):
