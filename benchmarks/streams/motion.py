@@ -78,15 +78,14 @@ def main():
     parser.add_argument("model")
     parser.add_argument("clip", help="of a fixed camera, which people pass after an empty first frame")
     parser.add_argument("--preset")
-    parser.add_argument("--start", type=int, default=0, help="the first of 120 frames in which they move")
+    parser.add_argument("--step", type=int, default=4, help="use every so many of its frames, up to 120")
     parser.add_argument("--streams", type=int, default=2)
     parser.add_argument("--rows", nargs="+", default=["ids", "slow", "rate"])
     arguments = parser.parse_args()
     model = headrace.load(arguments.model, arguments.preset, classes=0, score=0.5)
     with av.open(arguments.clip) as container:
-        decoded = itertools.islice(container.decode(video=0), arguments.start + 120)
-        empty, *_ = pictures = [each.to_ndarray(format="rgb24") for each in decoded]
-    moving = pictures[arguments.start :]
+        decoded = itertools.islice(container.decode(video=0), 0, 120 * arguments.step, arguments.step)
+        empty, *_ = moving = [each.to_ndarray(format="rgb24") for each in decoded]
     # Four pauses of 12 s, in which whoever is there stands still.
     paused = [
         each

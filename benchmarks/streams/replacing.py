@@ -62,7 +62,8 @@ def main():
         replacing.result()
     stream = pipeline.statistics().streams["camera"]
     print(
-        f"Longest gap {np.diff(arrivals).max():.2f} s; {stream.dropped} of {stream.received} frames dropped; ids {ids}"
+        f"The longest gap was {np.diff(arrivals).max():.2f} s. "
+        f"{stream.dropped} of {stream.received} frames were dropped. The ids were {ids}"
     )
 
 

@@ -60,17 +60,19 @@ def scenes(model, paths, tiles, frames):
 
 
 def report(name, results, truths):
-    counts, ids = collections.Counter(), collections.defaultdict(set)
+    counts, missed, ids = collections.Counter(), collections.Counter(), collections.defaultdict(set)
     for result, truth in zip(results, truths, strict=True):
         for number, (label, box) in enumerate(truth):
             alike = [each for each in result.detections if each.label == label]
             hits = [each for each in alike if common.iou(each.box, box) > 0.5]
             touching = [each for each in alike if common.iou(each.box, box) > 0.1]
             counts.update(all=1, found=bool(hits), twice=len(touching) > 1)
+            missed.update([] if hits else [label])
             ids[number].update(each.track_id for each in hits if each.track_id)
+    steady = sum(len(each) == 1 for each in ids.values())
     print(
         f"{name}: found {counts['found']} of {counts['all']} ({counts['found'] / counts['all']:.1%}), "
-        f"{counts['twice']} twice; {sum(len(each) == 1 for each in ids.values())} of {len(ids)} objects kept one id"
+        f"{counts['twice']} twice; {steady} of {len(ids)} objects kept one id; missed {dict(missed)}"
     )
 
 
@@ -79,12 +81,16 @@ def main():
     parser.add_argument("model")
     parser.add_argument("photos", nargs="+")
     parser.add_argument("--preset")
+    parser.add_argument("--labels")
     parser.add_argument("--tiles", type=int, nargs=2, default=(6, 3))
     parser.add_argument("--frames", type=int, default=12)
     parser.add_argument("--streams", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=6, help="for each rate; 0 for none")
     arguments = parser.parse_args()
-    model, settings = headrace.load(arguments.model, arguments.preset), headrace.Tiles(*arguments.tiles)
+    model, settings = (
+        headrace.load(arguments.model, arguments.preset, labels=arguments.labels),
+        headrace.Tiles(*arguments.tiles),
+    )
     tiles = tiles_of((0, 0, *SIZE), settings)
     pictures, truths = zip(*scenes(model, arguments.photos, tiles, arguments.frames), strict=True)
     with common.scratch_folder() as folder:
