@@ -28,6 +28,9 @@ class Sequence:
         kept = slice(first, None, max(1, int(1 / (self.times[1] - self.times[0]) / rate + 0.49)))
         return Sequence(self.name, self.size, self.times[kept], self.truth[kept], self.found[kept])
 
+    def from_score(self, least):
+        return attrs.evolve(self, found=[rows[rows[:, 4] >= least] for rows in self.found])
+
 
 @attrs.frozen(kw_only=True)
 class Kind:
@@ -75,6 +78,12 @@ KINDS = {
         pan=0.12,
     ),
     "drone": Kind(count=50, ground=(28, 12, 60), height=18, tilt=0.65, forward=2, pan=0.08, shake=0.003),
+    "bridge": Kind(
+        count=40, ground=(9, -60, 150), height=9, tilt=0.25, body=_CAR, speed=9, heading=np.pi / 2
+    ),
+    "race": Kind(
+        count=40, ground=(30, 9, 18), height=4, tilt=0.22, speed=4, heading=0, standing=0.3, pan=0.05
+    ),
 }
 
 
@@ -99,7 +108,9 @@ def _paths(kind, times, random):
     starts = random.uniform([-half, near], [half, far], (count, 2))
     headings = random.uniform(0, 2 * np.pi, count)
     if kind.heading is not None:
-        is_back = starts[:, 1] > (near + far) / 2 if kind.body == _CAR else random.random(count) < 0.5
+        is_back = random.random(count) < 0.5
+        if kind.body == _CAR:  # cars keep to their side
+            is_back = starts[:, 0] > 0 if kind.heading else starts[:, 1] > (near + far) / 2
         headings = kind.heading + np.pi * is_back + random.normal(0, 0.25 * (kind.body != _CAR), count)
     speeds = kind.speed * random.normal(1, 0.18, count)
     velocities = speeds[:, None] * np.stack([np.cos(headings), np.sin(headings)], 1)

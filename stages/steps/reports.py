@@ -3,16 +3,15 @@
 import functools
 from collections.abc import Sequence
 
-import attrs
-
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch
 from headrace.pipeline.loops import Lane, Shortcut
+from headrace.stages.results.boxes import Boxes
 from headrace.stages.results.findings import Findings
 from headrace.stages.results.result import new_result
 from headrace.stages.sources.capture import Capture
 from headrace.stages.steps.frames import Frames, Seen
-from headrace.stages.tracking.batch import BatchTracker
+from headrace.stages.tracking.batch import BatchTracker, Moment
 from headrace.stages.tracking.settings import Tracker
 
 
@@ -24,10 +23,8 @@ class Reports(Actor[Batch[Capture]]):
         self._shortcut = Shortcut(self._lane.run)
 
     async def handle(self, batch: Batch[Capture]) -> None:
-        may_block = self._images or self._frames.may_block(
-            batch
-        )  # a picture may have to come from the device
-        await (self._lane if may_block else self._shortcut).run(functools.partial(self._report, batch))
+        runner = self._lane if self._may_block(batch) else self._shortcut
+        await runner.run(functools.partial(self._report, batch))
         if self._tracker is not None:
             for stream in batch.ended:
                 self._tracker.forget(stream)
@@ -35,13 +32,13 @@ class Reports(Actor[Batch[Capture]]):
     def close(self) -> None:
         self._lane.close()
 
+    def _may_block(self, batch: Batch[Capture]) -> bool:
+        return self._images or self._frames.may_block(batch)  # a picture may have to come from the device
+
     def _report(self, batch: Batch[Capture]) -> None:
-        if (seen := self._frames.read(batch)) is None:
+        if (tracked := self._tracked(batch)) is None:
             return
-        for item, answer in zip(seen.items, seen.findings.answers, strict=True):
-            if isinstance(answer, Exception) and item.is_wanted:
-                item.fail(answer)
-        findings, ended_tracks = self._tracked(seen)
+        (seen, ended_tracks), findings = tracked, tracked[0].findings
         rows = zip(
             seen.items,
             seen.sizes,
@@ -67,14 +64,31 @@ class Reports(Actor[Batch[Capture]]):
                     is_still,
                 )
 
-    def _tracked(self, seen: Seen) -> tuple[Findings, Sequence[tuple[int, ...]]]:
+    def _read(self, batch: Batch[Capture]) -> Seen | None:
+        if (seen := self._frames.read(batch)) is not None:
+            for item, answer in zip(seen.items, seen.findings.answers, strict=True):
+                if isinstance(answer, Exception) and item.is_wanted:
+                    item.fail(answer)
+        return seen
+
+    def _tracked(self, batch: Batch[Capture]) -> tuple[Seen, Sequence[tuple[int, ...]]] | None:
+        """With the tracks that ended at each frame."""
+        if (seen := self._read(batch)) is None:
+            return None
         if self._tracker is None:
-            return seen.findings, [()] * len(seen.items)
-        moments = [
-            (item.stream, item.time, size, item.generation, is_still)
-            if item.error is None and item.stream.policy.is_sequence
-            else None
-            for item, size, is_still in zip(seen.items, seen.sizes, seen.is_still, strict=True)
-        ]
-        boxes, ended = self._tracker.update(moments, seen.findings.boxes)
-        return attrs.evolve(seen.findings, boxes=boxes), ended
+            return seen, [()] * len(seen.items)
+        boxes, ended = self._tracker.update(moments_of(seen), seen.findings.boxes)
+        return with_boxes(seen, boxes), ended
+
+
+def moments_of(seen: Seen) -> list[Moment | None]:
+    return [
+        (item.stream, item.time, size, item.generation, is_still)
+        if item.error is None and item.stream.policy.is_sequence
+        else None
+        for item, size, is_still in zip(seen.items, seen.sizes, seen.is_still, strict=True)
+    ]
+
+
+def with_boxes(seen: Seen, boxes: Boxes) -> Seen:
+    return Seen(seen.items, seen.sizes, Findings(seen.findings.answers, boxes), seen.is_still)

@@ -87,6 +87,7 @@ def _only(what: str, values: Sequence[Any]) -> Any:
 class ModelStep:
     model: Model
     tracker: Tracker | None = None
+    appearance: "CropsStep | None" = None  # the tracker's
 
 
 @attrs.frozen(eq=False)
@@ -133,7 +134,7 @@ def model_steps(steps: Sequence[CheckedStep]) -> list[ModelStep | CropsStep]:
         elif isinstance(step, CropsStep):
             found += [step, *model_steps(step.then)]
         elif isinstance(step, ModelStep):
-            found.append(step)
+            found += [step, step.appearance] if step.appearance else [step]
     return found
 
 
@@ -240,7 +241,9 @@ class _Checker:
                 f"The stages do not fit: a Tracker takes a model's boxes, the weak ones too, but follows "
                 f"{flow.giver}. Put it straight after its model; in a Fork, as [model, Tracker()]."
             )
-        steps[-1] = tracked = ModelStep(prepare_model(previous.model, tracker), tracker)
+        embedder = tracker.appearance
+        appearance = None if embedder is None else CropsStep(Crops(embedder), None, embedder, ())
+        steps[-1] = tracked = ModelStep(prepare_model(previous.model, tracker), tracker, appearance)
         return attrs.evolve(flow, giver="the tracker", trackers=frozenset([tracked]))
 
     def _crops(self, crops: Crops, flow: _Flow, steps: list[CheckedStep]) -> _Flow:

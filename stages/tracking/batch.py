@@ -41,7 +41,10 @@ class BatchTracker:
         boxes = boxes or _NO_BOXES
         boxes = attrs.evolve(boxes, track_ids=np.full(len(boxes.owners), NO_TRACK))
         ended: list[tuple[int, ...]] = [()] * len(moments)
-        return boxes, ended, self._steps(moments, boxes, ended)
+        given, start_score = boxes, self._settings.start_score
+        if start_score is not None:  # fainter boxes are reported, but to the tracker they are weak
+            given = attrs.evolve(boxes, is_weak=boxes.is_weak | (boxes.scores < start_score))
+        return boxes, ended, self._steps(moments, given, ended)
 
     def forget(self, stream: Hashable) -> None:
         self._streams.pop(stream, None)

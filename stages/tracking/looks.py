@@ -12,7 +12,7 @@ from headrace.stages.pictures.overlap import Floats
 _EMBEDDINGS_REMEMBERED, _CHANGES_REMEMBERED = 10, 32
 _LEAST_LIMIT = 0.01
 _CHANGES = 2.0  # so many times the usual change of an object is still the same one
-_NEAR, _FAR = 0.25, 0.5  # shares of the distance from an object to the whole picture
+_NEAR, _FAR = 0.25, 0.4  # shares of the distance from an object to the whole picture
 
 
 def distance(first: Floats, second: Floats) -> float:
@@ -47,9 +47,10 @@ class Looks:
             look.mean, look.latest, look.count = mean / (np.linalg.norm(mean) or 1), now, look.count + 1
         if self.backdrop is not None:
             self._contrasts.append(distance(self.backdrop, embedding))
-        change, contrast = (statistics.median(each or [0]) for each in (self._changes, self._contrasts))
-        limit = min(max(_CHANGES * change, _NEAR * contrast), max(_FAR * contrast, change))
-        self.limit = max(limit, _LEAST_LIMIT)
+        # The lower quartile, as an object changes far more while it comes into view than afterwards.
+        change = sorted(self._changes)[len(self._changes) // 4] if self._changes else 0
+        contrast = statistics.median(self._contrasts or [0])
+        self.limit = max(min(_CHANGES * change, max(_FAR * contrast, change)), _NEAR * contrast, _LEAST_LIMIT)
 
     def forget(self, ids: Iterable[int]) -> None:
         for id in ids:

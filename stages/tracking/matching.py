@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.stages.pictures.overlap import Flags, Floats, Indices
+from headrace.stages.results.boxes import NO_TRACK
 from headrace.stages.tracking.sightings import Sightings
 from headrace.stages.tracking.tracks import Tracks, surprise
 
@@ -53,7 +54,7 @@ def possible_pairs(tracks: Tracks, expected: Expectations, seen: Sightings) -> P
     # A newcomer may be far faster than all before it. It then takes a box that nobody else wants.
     savings = np.maximum(worth[a] - nats, (_LAST_RESORT - nats) * (is_new / 100)[a])
     if len(weak := seen.is_weak[b].nonzero()[0]):
-        savings[weak] -= np.where(is_new[a[weak]], np.inf, _WEAK)
+        savings[weak] -= np.where(tracks.ids[a[weak]] == NO_TRACK, np.inf, _WEAK)
     if len(other := (tracks.class_ids[a] != seen.class_ids[b]).nonzero()[0]):
         misses = misses.take(other, 1)
         misses[:2] /= expected.size[a[other]]

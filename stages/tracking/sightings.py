@@ -21,7 +21,6 @@ class Sightings(NamedTuple):
     indices: Indices  # among the batch's boxes
     boxes: Floats  # as `measured` gives them
     class_ids: Indices
-    scores: Floats
     is_weak: Flags
 
     @classmethod
@@ -32,8 +31,9 @@ class Sightings(NamedTuple):
         keys = _keys(frames, measures[0])
         order = keys.argsort(kind="stable")
         usable, measures = usable[order], measures.take(order, 1)
-        columns = boxes.class_ids[usable], boxes.scores[usable], boxes.is_weak[usable]
-        return cls(keys[order], frames[order], usable, measures, *columns)
+        return cls(
+            keys[order], frames[order], usable, measures, boxes.class_ids[usable], boxes.is_weak[usable]
+        )
 
     def in_frames(self, frames: Sequence[int]) -> "Sightings":
         """They are in rising order."""

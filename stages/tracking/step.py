@@ -129,8 +129,7 @@ class Step:
         born = Tracks(np.array([each.habits.newcomer for each in self.streams]).take(parents, 0).T)
         born.box[:], born.class_ids[:] = self.seen.boxes.take(new, 1), self.seen.class_ids[new]
         born.speed[:2] *= size_of(born.box)
-        if self._settings.sure_score is not None:
-            sure = (self.seen.scores[new] >= self._settings.sure_score).nonzero()[0]
-            ids = [self.streams[each].new_id() for each in parents[sure].tolist()]
-            born.ids[sure] = self._ids[self.seen.indices[new[sure]]] = ids
+        if self._settings.start_score is not None:
+            ids = [self.streams[each].new_id() for each in parents.tolist()]
+            born.ids[:] = self._ids[self.seen.indices[new]] = ids
         return born.table, parents

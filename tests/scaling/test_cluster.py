@@ -99,7 +99,8 @@ def test_results_equal_those_of_one_process(nodes, tmp_path):
         write_frames(tmp_path / f"{name}.mp4", clip)
     sources = [tmp_path / "a.mp4", Source(tmp_path / "b.mp4", fps=5), tmp_path / "c.mp4"]
     model, second = headrace.load(blob_detector()), headrace.load(colour_classifier(), preset="imagenet")
-    settings = {"backends": ["opencl"], "track": True, "then": headrace.Crops(second), "images": True}
+    tracker = headrace.Tracker(appearance=headrace.load(colour_classifier(), preset="raw"))
+    settings = {"backends": ["opencl"], "track": tracker, "then": headrace.Crops(second), "images": True}
     with headrace.stream(model, sources, **settings) as alone:
         expected = by_stream(alone)
     with on(nodes, model, sources, **settings) as cluster:

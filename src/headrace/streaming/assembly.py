@@ -26,6 +26,7 @@ from headrace.stages.steps.choices import choose
 from headrace.stages.steps.events import Registrar
 from headrace.stages.steps.frames import Frames
 from headrace.stages.steps.library import Library, Loaded
+from headrace.stages.steps.recognition import Recognition
 from headrace.stages.steps.reports import Reports
 from headrace.stages.steps.thumbnails import Thumbnails
 from headrace.stages.steps.upload import Upload
@@ -144,10 +145,17 @@ class Assembly:
                 self._viewers.append(viewers := Viewers(step, self._libraries[step], thumbnails))
                 frames = Frames(viewers, shared)
                 actors = model_actors(self._preloaded.pop(step).inference, prefix, shared)
-                reports: Actor[Batch[Capture]] = Reports(f"{prefix}head", frames, step.tracker, self._images)
+                shots: list[Step[Capture]] = [Split(frames.split, actors)]
+                reports: Actor[Batch[Capture]]
+                if step.tracker and step.appearance:
+                    embedder = self._croppers[step.appearance]
+                    reports = Recognition(f"{prefix}head", frames, step.tracker, self._images, embedder)
+                    shots.append(Split(reports.split, model_actors(embedder, f"{prefix}appearance/", shared)))
+                else:
+                    reports = Reports(f"{prefix}head", frames, step.tracker, self._images)
                 if step is self._steps[0] and step.tracker:
                     reports = self.registrar.looking_after(reports)
-                return [Split(frames.split, actors), reports]
+                return [*shots, reports]
             if isinstance(step, CropsStep):
                 return cascade_steps(step, self._croppers, named, shared)
             if isinstance(step, ForkStep):

@@ -12,7 +12,7 @@ import headrace
 from headrace import Candidates, Detection, Result, Tracker, UsageError
 from headrace.stages.results.boxes import Boxes
 from headrace.stages.results.detection import detections_of
-from headrace.stages.tracking import tracks
+from headrace.stages.tracking import step, tracks
 from headrace.stages.tracking.batch import BatchTracker
 from headrace.stages.tracking.habits import Habits
 from headrace.stages.tracking.matching import best_pairs
@@ -142,8 +142,9 @@ def test_an_object_that_turns_grows_and_stops_keeps_its_id():
 
 @pytest.mark.parametrize("batch", [1, 5, 32])
 def test_a_stream_has_the_same_tracks_alone_as_beside_seven_others(batch):
-    scenes = [[attrs.evolve(each, stream=str(seed)) for each in busy_scene(seed)] for seed in range(8)]
-    turns = np.random.default_rng(batch).permutation(np.arange(8).repeat(len(scenes[0])))
+    films = [*map(busy_scene, range(6)), *map(filmed_by_hand, range(2))]
+    scenes = [[attrs.evolve(each, stream=str(seed)) for each in film] for seed, film in enumerate(films)]
+    turns = np.random.default_rng(batch).permutation(np.arange(8).repeat(list(map(len, scenes))))
     waiting, tracker = list(map(iter, scenes)), BatchTracker(Tracker())
     mixed = [next(waiting[turn]) for turn in turns]
     together = [
@@ -225,6 +226,81 @@ def test_weak_boxes_carry_a_track_but_start_none_and_are_not_reported():
     assert ids(tracked(results, lost_seconds=0.3))[-1] == [2]
 
 
+def test_a_start_score_gives_ids_at_once_and_fainter_boxes_only_carry_them():
+    scores = [0.5, 0.5, 0.7, 0.5, 0.5]
+    frames = [frame(n / 10, thing(2 * n, score=score)) for n, score in enumerate(scores)]
+    assert ids(tracked(frames, start_score=0.7)) == [[None], [None], [1], [1], [1]]
+
+
+def still(time, *detections):
+    return attrs.evolve(frame(time, *detections), still=True)
+
+
+def test_still_frames_repeat_the_ids_confirm_new_objects_and_let_nothing_drift():
+    walk = [frame(n / 10, thing(20 * n)) for n in range(5)]
+    things = thing(900, name="b"), thing(np.nan), thing(100)
+    rest = [still(n / 10, *things) for n in range(6, 100)]
+    results = tracked([*walk, frame(0.5, *things), *rest, frame(10, thing(400, name="c"), *things)])
+    assert ids(results)[5:] == [[None, None, 1], *[[2, None, 1]] * 94, [None, 2, None, 1]]
+    assert not any(each.ended_tracks for each in results)
+
+
+def test_an_object_that_is_missed_between_still_frames_has_one_more_look():
+    def looks(*times):
+        return [(still if n % 20 else frame)(n / 10, *[thing(0)] * (n // 20 in times)) for n in range(61)]
+
+    assert ids(tracked(looks(0, 1, 3)))[-1] == [1]
+    ended = [(each.time, each.ended_tracks) for each in tracked(looks(0)) if each.ended_tracks]
+    assert ended == [(4, (1,))]
+
+
+def test_still_frames_beside_other_streams_start_no_tracks():
+    scenes = {"a": frame, "b": still, "c": frame}
+    frames = [
+        attrs.evolve((kind if n else frame)(n / 10, thing(0)), stream=name)
+        for n in range(4)
+        for name, kind in scenes.items()
+    ]
+    assert ids(tracked(frames)) == [[None]] * 3 + [[1]] * 9
+
+
+def filmed_by_hand(seed, jolt=60):
+    """People who stand closer together than the camera jumps."""
+    random = np.random.default_rng(seed)
+    places = np.column_stack([np.arange(8) * 70, np.zeros(8)]) + random.uniform(0, [25, 200], (8, 2))
+    speeds = random.normal(0, 5, (8, 2))
+    frames = []
+    for number in range(30):
+        now = (
+            places
+            + speeds * number / 5
+            + random.normal(0, jolt * (number > 3), 2)
+            + random.normal(0, 1, (8, 2))
+        )
+        frames.append(frame(number / 5, *(thing(*place, name=str(index)) for index, place in enumerate(now))))
+    return frames
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ids_hold_while_the_camera_jumps_further_than_objects_are_apart(seed):
+    assert_each_keeps_one_id(tracked(filmed_by_hand(seed)))
+
+
+@pytest.mark.parametrize("pixels", [2, 8])
+def test_a_stream_learns_how_much_its_detector_jitters(pixels):
+    random, tracker = np.random.default_rng(0), BatchTracker(Tracker())
+    shifts = random.normal(0, pixels, (200, 4)) + np.arange(4) * 300
+    in_one_batch(tracker, [frame(n / 25, *map(thing, row)) for n, row in enumerate(shifts)])
+    learnt = Tracks(tracker._streams[""].table).jitter[0] + step._LEAST_SPREAD
+    assert np.sqrt(learnt * 40 * 80) == pytest.approx(pixels, rel=0.3)
+
+
+def test_a_fast_newcomer_is_tracked_among_objects_that_have_long_been_parked():
+    parked = [thing(100 * index, 500, name=str(index)) for index in range(8)]
+    frames = [frame(n / 3, *parked, *[thing(130 * (n - 100), name="fast")] * (n >= 100)) for n in range(108)]
+    assert_each_keeps_one_id(tracked(frames))
+
+
 def test_a_wavering_class_keeps_its_id_and_a_neighbour_of_another_class_does_not_take_it():
     assert_each_keeps_one_id(tracked([frame(i / 10, thing(3 * i, class_id=i // 2 % 2)) for i in range(12)]))
     frames = [frame(0, thing(0)), frame(0.1, thing(0)), frame(0.2, thing(20, class_id=1))]
@@ -261,12 +337,12 @@ def test_motion_equals_the_textbook_kalman_filter():
     random, track = np.random.default_rng(0), Tracks(Habits().newcomer[:, None])
     jitter, agility = track.jitter[0, 0], track.agility[0, 0]
     state, covariance = np.zeros(2), np.diag([jitter, track.speed_variance[0, 0]])
-    for step, miss in zip(random.uniform(0.01, 0.6, 30), random.normal(0, 30, 30), strict=True):
-        motion = np.array([[1, step], [0, 1]])
-        noise = agility * np.array([[step**3 / 3, step**2 / 2], [step**2 / 2, step]])
+    for seconds, miss in zip(random.uniform(0.01, 0.6, 30), random.normal(0, 30, 30), strict=True):
+        motion = np.array([[1, seconds], [0, 1]])
+        noise = agility * np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
         state, covariance = motion @ state, motion @ covariance @ motion.T + noise
-        covariance[0, 0] += tracks._WANDER[0, 0] * step
-        track.advance(np.array([step]))
+        covariance[0, 0] += tracks._WANDER[0, 0] * seconds
+        track.advance(np.array([seconds]))
         assert track.box[0, 0] == pytest.approx(state[0], abs=1e-6)
         gain = covariance[:, 0] / (covariance[0, 0] + jitter)
         state, covariance = state + gain * miss, covariance - np.outer(gain, covariance[0])
@@ -304,10 +380,16 @@ def test_a_model_without_boxes_cannot_be_tracked():
 
 
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, "2", None, True])
-@pytest.mark.parametrize("name", ["lost_seconds", "low_score"])
+@pytest.mark.parametrize("name", ["lost_seconds", "low_score", "recall_seconds"])
 def test_bad_settings_are_refused(name, value):
     with pytest.raises(UsageError, match=f"{name} must be"):
         Tracker(**{name: value})
+
+
+@pytest.mark.parametrize("value", [-1, 2, np.nan, "0.5", True])
+def test_a_bad_start_score_is_refused(value):
+    with pytest.raises(UsageError, match="start_score must be"):
+        Tracker(start_score=value)
 
 
 def test_settings_are_values():
