@@ -19,6 +19,7 @@ T = TypeVar("T")
 Callback = Callable[[], object]
 
 CLEANUP_SECONDS = 0.4  # for a user's code to tidy up once it has been told to stop
+_BRIEF_SECONDS = 0.012
 _CUT_OFF = "its task was cancelled, or its event loop has closed"
 
 
@@ -286,14 +287,14 @@ class Lane:
 class Shortcut:
     """Runs calls that never block. While they are brief, it spares them the trip to a thread.
 
-    Python lets a busy thread keep all others waiting for a switch interval, so that is what counts as brief.
+    A call on a thread needs the GIL all the same, and handing that to and fro can double its time.
     """
 
     def __init__(self, on_a_thread: Callable[[Callback], Awaitable[object]]) -> None:
-        self._on_a_thread, self._was_brief = on_a_thread, False
+        self._on_a_thread, self._usual_seconds = on_a_thread, _BRIEF_SECONDS
 
     async def run(self, function: Callback) -> None:
-        if self._was_brief:
+        if self._usual_seconds < _BRIEF_SECONDS:
             self._timed(function)
         else:
             await self._on_a_thread(lambda: self._timed(function))
@@ -301,4 +302,5 @@ class Shortcut:
     def _timed(self, function: Callback) -> None:
         started = time.thread_time()
         function()
-        self._was_brief = time.thread_time() - started < sys.getswitchinterval()
+        # An average, since some systems count a thread's time in ticks of 10 ms or more.
+        self._usual_seconds += (time.thread_time() - started - self._usual_seconds) / 4

@@ -80,8 +80,10 @@ def through_python(model, sources, seconds, consume=counting, **settings):
         return frames / (time.perf_counter() - started), frames, boxes
 
     with headrace.stream(model, sources, **settings) as results:
-        next(results)
-        turn(seconds / 3)
+        started = set()
+        while len(started) < len(sources):
+            started.add(next(results).stream)
+        turn(seconds / 2)
         before = cpu_seconds()
         rate, frames, boxes = turn(seconds)
         used = cpu_seconds() - before
@@ -112,7 +114,7 @@ def through_the_command(arguments, clip, score, folder):
     with subprocess.Popen([*command, "-o", output], stderr=subprocess.DEVNULL) as process:
         while not output.stat().st_size and process.poll() is None:
             time.sleep(0.05)
-        time.sleep(arguments.seconds / 3)
+        time.sleep(arguments.seconds)
         start, started = output.stat().st_size, time.perf_counter()
         time.sleep(arguments.seconds)
         stop, seconds = output.stat().st_size, time.perf_counter() - started

@@ -107,7 +107,9 @@ def test_streams_run_on_while_an_added_streams_model_compiles(hold_compiling):
 @everywhere
 def test_a_replacement_keeps_frames_and_tracks_and_frees_the_old_model(backends, compiled):
     results = []
-    with headrace.stream(colour_finder(), {"s": camera()}, track=True, backends=backends) as pipeline:
+    with headrace.stream(
+        colour_finder(), {"s": camera()}, track=True, backends=backends, batch=2
+    ) as pipeline:
         for channels in ("bgr", "rgb", "bgr"):  # which numbers the classes the other way round
             results += itertools.islice(pipeline, 5)
             pipeline.replace_model(colour_finder(channels))
