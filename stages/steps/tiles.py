@@ -16,6 +16,7 @@ from headrace.stages.sources.views import Tiles
 _AT_THE_EDGE = 0.015  # of a tile's side: a detector ends the box of a cut object about there
 _SAME_IOU = 1 / 3  # low, since the whole view places a small object only roughly
 _PART_INSIDE = 0.7  # of a cut box that must lie in another, to be a part of it
+_FAR_LESS_SURE = 0.6
 
 
 def tiles_of(whole: PixelRectangle, tiles: Tiles) -> list[PixelRectangle]:
@@ -60,6 +61,7 @@ def _groups(boxes: Boxes, regions: Floats, is_cut: Flags) -> list[list[int]]:
     # Weak boxes have no say in what is reported, so that tracking changes none of it.
     is_mixed = boxes.is_weak[first] != boxes.is_weak[second]
     echoes = set(np.where(boxes.is_weak[first], first, second)[is_mixed].tolist())
+    echoes.update(_second_guesses(boxes, is_cut).tolist())
     groups = {each: [each] for each in range(len(is_cut)) if each not in echoes}
     cut, views = is_cut.tolist(), boxes.owners.tolist()
     for a, b, same in zip(first.tolist(), second.tolist(), is_same.tolist(), strict=True):
@@ -75,6 +77,16 @@ def _groups(boxes: Boxes, regions: Floats, is_cut: Flags) -> list[list[int]]:
             ours += theirs
             groups.update(dict.fromkeys(theirs, ours))
     return list({id(group): group for group in groups.values()}.values())
+
+
+def _second_guesses(boxes: Boxes, is_cut: Flags) -> Indices:
+    """Cut boxes inside a far surer one of their view. A model often gives these for a part of an object."""
+    (cut,) = is_cut.nonzero()
+    xyxy, views, scores = boxes.xyxy[cut], boxes.owners[cut], boxes.scores[cut]
+    a, b = touching(xyxy, boxes.class_ids[cut], xyxy, boxes.class_ids[cut])
+    is_inside = _area(_common(xyxy[a], xyxy[b])) > _PART_INSIDE * _area(xyxy[a])
+    guesses: Indices = cut[a[is_inside & (views[a] == views[b]) & (scores[a] < _FAR_LESS_SURE * scores[b])]]
+    return guesses
 
 
 def _pairs(boxes: Boxes, regions: Floats, is_cut: Flags) -> tuple[Indices, Indices, Flags]:

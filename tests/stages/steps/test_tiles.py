@@ -138,3 +138,12 @@ def test_a_union_of_masks_is_that_of_their_pixels(density, count):
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(headrace.UsageError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("score", "objects"), [(0.3, 1), (0.8, 2)])
+def test_a_faint_box_inside_a_cut_one_makes_no_second_object(score, objects):
+    views = [(0, 0, 200, 400), (0, 0, 200, 220), (0, 180, 200, 400)]
+    xyxy = np.array([(60, 130, 140, 220), (20, 180, 170, 390), (62, 180, 140, 224)], float)
+    scores, zeros = np.array([0.85, 0.9, score]), np.zeros(3, int)
+    found = merged(Boxes(np.array([1, 2, 2]), xyxy, scores, zeros, {0: "person"}, zeros > 0), views)
+    assert len(found.xyxy) == objects and found.xyxy[0, 3] == 390
