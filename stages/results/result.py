@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from headrace.errors import UsageError
 from headrace.pipeline.events import Event, as_events
 from headrace.stages.pictures.picture import Picture
-from headrace.stages.results.boxes import Row
+from headrace.stages.results.boxes import Row, Span
 from headrace.stages.results.detection import (
     Classification,
     Detection,
@@ -183,6 +183,28 @@ def rows_of(result: Result) -> Iterable[Row]:
             for each in result.detections
         ]
     return rows
+
+
+def track_ids_of(result: Result) -> list[int]:
+    """Its boxes stay unread."""
+    if isinstance(rows := unread_rows(result), Span):
+        ids = rows.boxes.track_ids
+        return [] if ids is None else list(filter(None, ids[rows.start : rows.stop].tolist()))
+    return [track_id for _, _, _, _, track_id, _ in rows_of(result) if track_id is not None]
+
+
+def fields_but_boxes(result: Result) -> dict[str, Any]:
+    fields = vars(result).copy()
+    for name in ("detections", _ROWS, "image"):
+        fields.pop(name, None)
+    return fields
+
+
+def from_fields(fields: dict[str, Any], rows: Iterable[Row]) -> Result:
+    """It takes the dict over. Nothing is checked or converted."""
+    result, fields[_ROWS] = object.__new__(Result), rows
+    object.__setattr__(result, "__dict__", fields)
+    return result
 
 
 def tally_of(result: Result) -> Tally | None:

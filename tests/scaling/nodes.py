@@ -9,7 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from headrace.scaling.ray.local import without_api_server
+from headrace.scaling.ray.internals import without_api_server
+from headrace.scaling.ray.local import ENVIRONMENT
 
 ROOT = Path(__file__).parents[2]
 # By default, Ray takes half a minute to give a node up.
@@ -17,7 +18,7 @@ _QUICK_TO_NOTICE = {"health_check_initial_delay_ms": 0, "health_check_period_ms"
 
 
 class Nodes:
-    """The environment must have `ray_local.ENVIRONMENT`. Workers can import the tests."""
+    """Connect to it under `on_loopback`, or with `ENVIRONMENT`. Workers can import the tests."""
 
     def __init__(self):
         self._parent = subprocess.Popen(
@@ -25,7 +26,7 @@ class Nodes:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
+            env={**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
         )
 
     def add(self, **environment):

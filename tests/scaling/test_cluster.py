@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+import tomllib
 
 import attrs
 import psutil
@@ -20,6 +21,7 @@ import trio
 import headrace
 from headrace import Result, Source, Stage
 from headrace.scaling.coordinator import Seat
+from headrace.scaling.ray import internals
 from headrace.scaling.ray import local as ray_local
 from headrace.scaling.ray import replicas as ray_replicas
 from headrace.scaling.ray import session as ray_session
@@ -32,6 +34,7 @@ from tests.stages.sources.live.rtsp import reserved_port
 from tests.streaming.people import crowd, person_finder, portraits
 from tests.streaming.scenes import labels
 from tests.streaming.watching import is_gone, wait_for
+from tests.support.paths import ROOT
 
 FRAMES = 2000  # more than all buffers between a decoder and the consumer hold
 
@@ -42,8 +45,8 @@ def _private_ray():
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
         for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}.items():
             patch.setenv(name, value)
-        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-        yield
+        with internals.on_loopback():
+            yield
 
 
 @pytest.fixture(autouse=True)
@@ -54,10 +57,7 @@ def _equal_workers(monkeypatch):
 
 @pytest.fixture(scope="module")
 def nodes():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in ray_local.ENVIRONMENT.items():
-            patch.setenv(name, value)
-        nodes = Nodes()
+    nodes = Nodes()
     try:
         nodes.head, nodes.other = nodes.add(), nodes.add()
         yield nodes
@@ -324,6 +324,26 @@ def test_an_unreachable_cluster_is_named(listens, words, monkeypatch):
 def test_what_cannot_work_is_refused_before_connecting(settings, words):
     with pytest.raises(headrace.UsageError, match=words):
         headrace.open_cluster(number_reader(), **settings)
+
+
+def test_an_unknown_ray_is_not_embedded(monkeypatch):
+    monkeypatch.setattr(internals, "version", lambda name: "2.610.0")
+    with pytest.raises(headrace.UsageError, match=r"needs Ray 2\.61, and this is 2\.610\.0.*pip install"):
+        headrace.open_cluster(number_reader(), address="local")
+    for guard in (internals.without_api_server, internals.on_loopback):
+        with pytest.raises(headrace.UsageError):
+            guard()
+    assert internals.draining_nodes() == set()
+    headrace.open_cluster(number_reader(), address="head:6379")  # it connects only when it is entered
+
+
+def test_the_extra_installs_the_ray_whose_internals_are_known():
+    (wanted,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][
+        "ray"
+    ]
+    assert wanted == f"ray=={internals.KNOWN_RELEASE}.*"
+    users = {path.name for path in (ROOT / "src").rglob("*.py") if "ray._private" in path.read_text()}
+    assert users == {"internals.py"}
 
 
 def test_without_ray_the_message_names_the_install_command(monkeypatch):

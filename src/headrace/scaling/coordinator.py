@@ -274,7 +274,7 @@ class Coordinator:
                 streams[event.stream].trouble = event.error or streams[event.stream].trouble
                 streams[event.stream].enter(event.state)
         deliveries = []
-        for name, frame, time, latency, result in report.results:
+        for (name, frame, time, latency), result in zip(report.frames, report.results, strict=True):
             delivery = streams[name].accept(frame, time, latency, result)
             if delivery.stream.is_removed:
                 delivery.throw_away()

@@ -11,6 +11,7 @@ from headrace.pipeline.readers import Reader
 from headrace.pipeline.statistics import Statistics, StreamEvent, StreamStatistics
 from headrace.stages.models.model import Model
 from headrace.stages.pictures.picture import Picture
+from headrace.stages.results.bundles import Bundle
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Bookmark
 from headrace.stages.sources.source import Source
@@ -68,7 +69,8 @@ class End(NamedTuple):
 class Report:
     """What has happened since the last one. A stream's end follows all its results."""
 
-    results: list[tuple[str, int, float, float, object]] = attrs.field(factory=list)  # as a Delivery, by name
+    frames: list[tuple[str, int, float, float]] = attrs.field(factory=list)  # stream, frame, time and latency
+    results: list[object] = attrs.field(factory=Bundle)  # one for each of those
     bookmarks: dict[str, Bookmark] = attrs.field(factory=dict)  # after each stream's last result here
     events: Sequence[StreamEvent] = ()
     progress: list[StreamStatistics] = attrs.field(factory=list)

@@ -118,9 +118,8 @@ class Shard:
         ended = [entry for entry in entries if isinstance(entry, Stream)]
         for entry in entries:
             if isinstance(entry, Delivery):
-                report.results.append(
-                    (entry.stream.name, entry.frame, entry.time, entry.latency, entry.value)
-                )
+                report.frames.append((entry.stream.name, entry.frame, entry.time, entry.latency))
+                report.results.append(entry.value)
                 last[entry.stream] = entry
         for stream, delivery in last.items():
             frame, seconds = delivery.frame, delivery.time

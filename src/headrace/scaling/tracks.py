@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from headrace.pipeline.events import Event
-from headrace.stages.results.result import Result
+from headrace.stages.results.result import Result, track_ids_of
 
 
 class TrackIds:
@@ -39,7 +39,7 @@ class TrackIds:
             result = attrs.evolve(
                 result, detections=detections, ended_tracks=ended, events=self.in_events(result.events)
             )
-        ids = [each.track_id for each in result.detections if each.track_id is not None]
+        ids = track_ids_of(result)
         if ids or result.ended_tracks:
             self._highest = max(self._highest, *ids, *result.ended_tracks)
             self._going.update(ids)

@@ -11,6 +11,7 @@ from headrace.errors import UsageError
 from headrace.pipeline.loops import Lane, Loop
 from headrace.pipeline.supervisor import check_stream_counts
 from headrace.scaling.coordinator import Coordinator, coordinating
+from headrace.scaling.ray.internals import check_embeddable
 from headrace.scaling.ray.session import AUTO, LOCAL, connection
 from headrace.scaling.replica import Replica
 from headrace.stages.sources.source import Source
@@ -40,6 +41,8 @@ def check_settings(address: object, workers: int | None) -> None:
     if importlib.util.find_spec("ray") is None:
         raise UsageError("A cluster needs Ray. Install it: pip install 'headrace[ray]'")
     _check_address(address)
+    if address == LOCAL:
+        check_embeddable()
     if workers is not None:
         check_number("workers", workers, whole=True, most=MAX_WORKERS)
 

@@ -10,10 +10,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from unittest import mock
 
 from headrace.errors import PipelineError
+from headrace.scaling.ray.internals import without_api_server
 
 ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this is what keeps Ray on loopback
@@ -38,12 +37,6 @@ def local_ray() -> Iterator[str]:
         if outcome != "ready":
             raise PipelineError(f"Cannot start a local Ray: {detail or 'it died'}. Check Ray's logs.")
         yield detail
-
-
-def without_api_server() -> AbstractContextManager[object]:
-    """With the dashboard and usage statistics off, Ray's API server is left with one job: to ask three
-    clouds' metadata services where it runs. No setting turns that off."""
-    return mock.patch("ray._private.node.Node.start_api_server")
 
 
 def _serve() -> None:

@@ -5,13 +5,13 @@ import logging
 import os
 import socket
 from collections.abc import AsyncIterator
-from unittest import mock
 
 import trio
 
 from headrace.errors import PipelineError, UsageError
 from headrace.pipeline.actor import describe
 from headrace.pipeline.loops import Lane, settled
+from headrace.scaling.ray.internals import on_loopback
 from headrace.scaling.ray.local import local_ray
 
 LOCAL, AUTO = "local", "auto"
@@ -38,8 +38,7 @@ class _Session:
         if not ray.is_initialized():
             with contextlib.ExitStack() as opened:
                 if address == LOCAL:
-                    # Or Ray would put the machine's own address in place of the loopback one.
-                    with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+                    with on_loopback():
                         _connect(opened.enter_context(local_ray()))
                 else:
                     _connect(address)
@@ -80,13 +79,13 @@ async def connection(address: str) -> AsyncIterator[None]:
 
 def _connect(address: str) -> None:
     import ray
-    from ray._private.services import canonicalize_bootstrap_address
 
     try:
-        resolved = canonicalize_bootstrap_address(address)
-        assert resolved is not None
-        _knock(resolved)
-        ray.init(resolved, logging_level=logging.ERROR, log_to_driver=False)
+        if (wanted := os.environ.get("RAY_ADDRESS") or AUTO if address == AUTO else address) == LOCAL:
+            raise PipelineError("RAY_ADDRESS is 'local', which names no running cluster")
+        if wanted != AUTO:
+            _knock(wanted)
+        ray.init(wanted, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
         if "Version mismatch" in (text := f"{error.__cause__ or error}"):
             raise UsageError(
@@ -97,7 +96,11 @@ def _connect(address: str) -> None:
 
 def _knock(address: str) -> None:
     """Ray would try a wrong address for many minutes, and cannot be interrupted."""
+    import ray
+
     host, _, port = address.rpartition(":")
+    if host in ("localhost", "127.0.0.1", "[::1]"):  # Ray takes these to mean the machine's own address
+        host = ray.util.get_node_ip_address()
     with socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS) as server:
         if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
             return
