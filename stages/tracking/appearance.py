@@ -143,7 +143,7 @@ class Doubts:
         tracks.unseen_for[pairs.tracks[is_displaced]] = np.inf
         tracks.move(returns.tracks, seen.boxes[:, returns.sightings])
         kept = pairs.take((~is_displaced).nonzero()[0])
-        return Pairs._make(np.concatenate(both) for both in zip(kept, returns, strict=True))
+        return kept.joined(returns)
 
 
 def _is_clear(step: Step) -> Flags:

@@ -1,5 +1,6 @@
 """Tracks all the streams of a batch at once. A stream's tracks do not depend on its neighbours."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
 import attrs
@@ -7,7 +8,8 @@ import numpy as np
 
 from headrace.stages.pictures.overlap import has_area
 from headrace.stages.pictures.transform import Size
-from headrace.stages.results.boxes import NO_TRACK, Boxes
+from headrace.stages.results.boxes import NO_BOXES, NO_TRACK, Boxes
+from headrace.stages.tracking.ledger import Ledger
 from headrace.stages.tracking.settings import Tracker, patience
 from headrace.stages.tracking.sightings import Sightings
 from headrace.stages.tracking.step import Step
@@ -15,15 +17,14 @@ from headrace.stages.tracking.stream import StreamTracks
 from headrace.stages.tracking.tracks import Tracks
 
 Moment = tuple[Hashable, float, Size, int, bool]  # stream, time, size, generation and stillness
-
-_NONE = np.empty(0, np.intp)
-_NO_BOXES = Boxes(_NONE, np.empty((0, 4)), np.empty(0), _NONE, {}, np.empty(0, bool))
+_Turn = tuple[int, StreamTracks, Moment]  # and the frame's row in its batch
 
 
 class BatchTracker:
     def __init__(self, settings: Tracker) -> None:
         self._settings = settings
         self._streams: dict[Hashable, StreamTracks] = {}
+        self._ledger = Ledger()
 
     def update(
         self, moments: Sequence[Moment | None], boxes: Boxes | None
@@ -38,7 +39,7 @@ class BatchTracker:
         self, moments: Sequence[Moment | None], boxes: Boxes | None
     ) -> tuple[Boxes, list[tuple[int, ...]], Iterator[Step]]:
         """What `update` returns, which is filled in as each of the steps is finished in its turn."""
-        boxes = boxes or _NO_BOXES
+        boxes = boxes or NO_BOXES
         boxes = attrs.evolve(boxes, track_ids=np.full(len(boxes.owners), NO_TRACK))
         ended: list[tuple[int, ...]] = [()] * len(moments)
         given, start_score = boxes, self._settings.start_score
@@ -60,38 +61,36 @@ class BatchTracker:
         turns = np.full(len(moments), len(order))
         turns[order] = np.arange(len(order))
         bounds = boxes.owners.searchsorted(np.arange(len(moments) + 1)).tolist()
-        has_strong = np.bincount(boxes.owners, ~boxes.is_weak, len(moments)).tolist()
+        has_strong = np.bincount(boxes.owners[~boxes.is_weak], minlength=len(moments)).tolist()
         seen, turn = None, 0
         for rows in rounds:
-            busy, frames = list[StreamTracks](), list[int]()
+            busy: list[StreamTracks] = []
+            frames: list[int] = []
             for row, stream, (_, time, size, generation, is_still) in rows:
                 stream.turn_to(time, size, generation)
-                own = slice(bounds[row], bounds[row + 1])
-                if not (is_still and _repeat(stream, boxes, own)):
-                    stream.last_ids = ids[own]
+                if not (is_still and _repeat(stream, boxes, slice(bounds[row], bounds[row + 1]))):
+                    stream.last_ids = ids[bounds[row] : bounds[row + 1]]
                     if has_strong[row] or stream.table.size:  # most frames of most cameras have neither
                         busy.append(stream)
                         frames.append(turn)
                 turn += 1
             if busy:
                 seen = seen or Sightings.of(boxes, turns)
-                yield Step(busy, frames, seen.in_frames(frames), ids, self._settings)
+                yield Step(busy, frames, seen.in_frames(frames), ids, self._settings, self._ledger)
             for row, stream, _ in rows:
                 if stream.ended:
                     ended[row] = stream.take_ended()
 
-    def _rounds(self, moments: Sequence[Moment | None]) -> list[list[tuple[int, StreamTracks, Moment]]]:
-        rounds: list[list[tuple[int, StreamTracks, Moment]]] = []
-        counts: dict[StreamTracks, int] = {}
+    def _rounds(self, moments: Sequence[Moment | None]) -> list[list[_Turn]]:
+        """Streams always come in the same order, so that the ledger can keep its table."""
+        turns: dict[StreamTracks, list[_Turn]] = {}
         for row, moment in enumerate(moments):
             if moment is not None:
                 if (stream := self._streams.get(moment[0])) is None:
                     stream = self._streams[moment[0]] = StreamTracks(patience(self._settings))
-                counts[stream] = count = counts.get(stream, -1) + 1
-                if count == len(rounds):
-                    rounds.append([])
-                rounds[count].append((row, stream, moment))
-        return rounds
+                turns.setdefault(stream, []).append((row, stream, moment))
+        by_stream = [turns[each] for each in sorted(turns, key=id)]
+        return [list(filter(None, each)) for each in itertools.zip_longest(*by_stream)]
 
 
 def _repeat(stream: StreamTracks, boxes: Boxes, own: slice) -> bool:

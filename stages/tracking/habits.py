@@ -14,7 +14,7 @@ _CAUTION = 1.5  # the speeds that are known are those of objects which were slow
 _USUAL_SQUARE = 0.75  # of a tamed miss, where the filter is right about its own errors
 _FIRST_MISSES, _MISSES_REMEMBERED = 10, 150
 _FIRST_OBJECTS, _OBJECTS_REMEMBERED = 1, 6
-_LONGEST_PAUSE = 32  # frames between two lessons
+_LONGEST_PAUSE = 100  # frames between two lessons
 _SUSPECT_DEVIATIONS, _SUSPECT_SHAKE = 2.5, 0.02  # tracks that all miss one way are a sign of a shaking camera
 
 

@@ -1,6 +1,5 @@
 """One frame of each of many streams, in few calls: NumPy's cost for each call is what limits a pipeline."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from headrace.stages.pictures.overlap import Flags, Floats, Indices
 from headrace.stages.results.boxes import NO_TRACK
 from headrace.stages.tracking.camera import jolt
-from headrace.stages.tracking.matching import Expectations, Pairs, best_of, possible_pairs
+from headrace.stages.tracking.ledger import Ledger
+from headrace.stages.tracking.matching import GOOD_SAVING, Expectations, Pairs, best_of, possible_pairs
 from headrace.stages.tracking.settings import Tracker, patience
 from headrace.stages.tracking.sightings import Sightings
 from headrace.stages.tracking.stream import StreamTracks
@@ -17,7 +17,6 @@ from headrace.stages.tracking.tracks import TAIL, Tracks, size_of
 _ROUNDING = 1e-9  # of presentation times
 _LONGEST_STEP = 4.0  # over a longer one, a speed says little, and what stands still must yet be found
 _LEAST_SPREAD = 0.001  # a variance, for detectors that have seemed exact
-_GOOD_SAVING = 4.0  # nats
 _SHAKY = 0.004  # from this shake on, every frame is searched for a jolt
 _PAN, _PAN_SECONDS = 0.5, 0.2  # how much of a jolt goes on as speed
 _LEAST_WITNESSES = 3  # of a jolt
@@ -33,23 +32,28 @@ class Step:
         seen: Sightings,
         ids: Indices,
         settings: Tracker,
+        ledger: Ledger,
     ) -> None:
         self.streams, self.frames, self.seen = streams, frames, seen
         self._ids, self._settings, self._lost_seconds = ids, settings, patience(settings) + _ROUNDING
-        tables = [each.table for each in streams]
-        self.tracks = tracks = Tracks(np.concatenate(tables, 1))
-        self.owners = np.arange(len(streams)).repeat([each.shape[1] for each in tables])
+        self._ledger = ledger
+        ledger.gather(streams)
+        self.tracks = tracks = ledger.tracks
+        self.owners = ledger.owners
         clocks = np.array([frames, [each.step for each in streams], [each.unwatched for each in streams]])
-        own_frames, steps, unwatched = clocks.take(self.owners, 1)
+        clocks = clocks.take(self.owners, 1)
+        in_order, steps, unwatched = clocks[0], clocks[1], clocks[2]
         # What was there in the last frame is not missing just because frames are far apart.
         was_missed = tracks.unseen_for > 0
-        own_frames[was_missed & (tracks.unseen_for + steps > self._lost_seconds)] = -1  # which has no boxes
+        own_frames = np.where(was_missed & (tracks.unseen_for + steps > self._lost_seconds), -1.0, in_order)
         tracks.unseen_for += np.where(was_missed, unwatched, steps)  # still frames went on showing the others
         tracks.advance(seconds := np.minimum(steps, _LONGEST_STEP))
         size, spread = size_of(tracks.box), tracks.variance + tracks.jitter + _LEAST_SPREAD
         self._pixels = spread.copy()
         self._pixels[:2] *= size * size
-        self.expected = Expectations(own_frames, seconds, was_missed, size, spread, 1 / TAIL / self._pixels)
+        self.expected = Expectations(
+            in_order, own_frames, seconds, was_missed, size, spread, 1 / TAIL / self._pixels
+        )
         self._match()
         if self._follow_cameras():
             self._match()
@@ -64,9 +68,10 @@ class Step:
             tracks.observe((seen.boxes.take(partners, 1) - tracks.box) * is_seen, self._pixels, is_seen)
             tracks.class_ids[a], tracks.unseen_for[a] = seen.class_ids[b], 0
         is_lost = tracks.unseen_for > self._lost_seconds
-        for index in is_lost.nonzero()[0].tolist():
-            if id := int(tracks.ids[index]):
-                self.streams[self.owners[index]].ended.append(id)
+        if len(lost := is_lost.nonzero()[0]):
+            for owner, id in zip(self.owners[lost].tolist(), tracks.ids[lost].tolist(), strict=True):
+                if id:
+                    self.streams[owner].ended.append(int(id))
         if len(unconfirmed := (tracks.ids == NO_TRACK).nonzero()[0]):
             is_lost[unconfirmed] = ~(is_confirmed := is_seen[unconfirmed])
             confirmed = unconfirmed[is_confirmed]
@@ -85,13 +90,13 @@ class Step:
         tracks, count = self.tracks, len(self.streams)
         is_witness = (tracks.matches > 0) > self.expected.was_missed
         is_let_down = is_witness.copy()
-        is_let_down[self.best.tracks[self.best.savings > _GOOD_SAVING]] = False
-        witnesses = np.bincount(self.owners, is_witness, count).tolist()
-        let_down = np.bincount(self.owners, is_let_down, count).tolist()
+        is_let_down[self.best.tracks[self.best.savings > GOOD_SAVING]] = False
+        witnesses = np.bincount(self.owners[is_witness], minlength=count).tolist()
+        let_down = np.bincount(self.owners[is_let_down], minlength=count).tolist()
         has_moved = False
-        for place, stream in enumerate(self.streams):
-            has_failed = let_down[place] >= _LEAST_WITNESSES and 2 * let_down[place] >= witnesses[place]
-            if has_failed or (stream.habits.shake > _SHAKY and witnesses[place] >= _LEAST_WITNESSES):
+        for place, (stream, asked, failed) in enumerate(zip(self.streams, witnesses, let_down, strict=True)):
+            has_failed = failed >= _LEAST_WITNESSES and 2 * failed >= asked
+            if has_failed or (stream.habits.shake > _SHAKY and asked >= _LEAST_WITNESSES):
                 has_moved |= self._follow_camera(place, is_witness)
         return has_moved
 
@@ -110,17 +115,13 @@ class Step:
         return shift is not None
 
     def _hand_back(self, is_lost: Flags, new: Indices) -> None:
-        table, owners, kept = self.tracks.table, self.owners, (~is_lost).nonzero()[0]
         if len(new):
-            born, parents = self._born(new[self.seen.indices[new].argsort()])
-            kept = np.concatenate([kept, np.arange(len(owners), len(owners) + len(new))])
-            table, owners = np.concatenate([table, born], 1), np.concatenate([owners, parents])
-            kept = kept[owners[kept].argsort(kind="stable")]
-        if len(new) or len(kept) < len(owners):
-            table, owners = table.take(kept, 1), owners[kept]
-        bounds = itertools.pairwise(owners.searchsorted(np.arange(len(self.streams) + 1)).tolist())
-        for stream, (start, stop) in zip(self.streams, bounds, strict=True):
-            stream.table, stream.unwatched = table[:, start:stop], 0.0
+            new = new[np.lexsort((self.seen.indices[new], self.seen.frames[new]))]
+            self._ledger.add(self.streams, (~is_lost).nonzero()[0], *self._born(new))
+        elif np.count_nonzero(is_lost):
+            self._ledger.keep(self.streams, (~is_lost).nonzero()[0])
+        for stream in self.streams:
+            stream.unwatched = 0.0
             if stream.habits.is_due():
                 stream.habits.learn(Tracks(stream.table))
 

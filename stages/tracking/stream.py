@@ -1,8 +1,7 @@
 """What is remembered of one stream: its tracks, its habits, and its clock."""
 
 import collections
-
-import numpy as np
+import math
 
 from headrace.stages.pictures.overlap import Flags, Indices
 from headrace.stages.pictures.transform import Size
@@ -37,7 +36,7 @@ class StreamTracks:
         if previous is None:
             return
         previous_time, previous_size, previous_generation = previous
-        if not 1e-6 < (step := time - previous_time) < np.inf:
+        if not 1e-6 < (step := time - previous_time) < math.inf:
             step = self._usual_step(_FIRST_STEP)
         is_stall = step > self._lost_seconds and step > _STEPS_IN_A_STALL * self._usual_step(step)
         self._steps.append(step)

@@ -14,10 +14,9 @@ _WANDER = np.array([[0.007], [0.004], [0.015], [0.003]])  # variance a second, t
 NO_TRACKS: Floats = np.empty((45, 0))
 
 
-def measured(xyxy: Floats) -> Floats:
-    """Boxes [N, 4] as [4, N]: the centre, and the logarithms of the sides."""
-    corners = xyxy.T.copy()
-    return np.concatenate([(corners[:2] + corners[2:]) / 2, np.log(corners[2:] - corners[:2])])
+def measured(corners: Floats) -> Floats:
+    """Rows of x1, y1, x2 and y2 as those of the centre, and of the logarithms of the sides."""
+    return np.concatenate([(corners[:2] + corners[2:]) * 0.5, np.log(corners[2:] - corners[:2])])
 
 
 def size_of(boxes: Floats) -> Floats:
