@@ -1,6 +1,7 @@
 """Shares a plan's kernels among programs, and has the new ones compiled side by side."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections import deque
@@ -13,7 +14,7 @@ from headrace.gpu.compiler.launch import Launch
 from headrace.gpu.driver import precompile
 from headrace.gpu.driver.completion import Completion
 from headrace.gpu.driver.precompile import Program, Trial
-from headrace.gpu.driver.programs import build_program, render
+from headrace.gpu.driver.programs import build_program, build_small_program, render
 from headrace.gpu.plan import DevicePlan
 from headrace.log import get_logger
 
@@ -38,6 +39,7 @@ class Programs:
         self._is_large = size > 4 * _SOURCE_WORTH_A_PROGRAM
         count = min(most, usable_cores(), size // _SOURCE_WORTH_A_PROGRAM) if self._is_large else 1
         prelude = render("prelude.cl", target=plan.target)
+        self._build = functools.cache(build_program) if self._is_large else build_small_program
         self.programs: list[Program] = []
         self._homes: dict[str, Program] = {}
         for share in _shared_out(launches.values(), count):
@@ -47,7 +49,7 @@ class Programs:
 
     def kernel(self, launch: Launch) -> cl.Kernel:
         """A new one, with no arguments yet."""
-        program = build_program(self._device, self._homes[launch.source].source)
+        program = self._build(self._device, self._homes[launch.source].source)
         return cl.Kernel(program, self._names[launch.source])
 
     @contextlib.contextmanager

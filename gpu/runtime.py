@@ -19,22 +19,15 @@ _Grid = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...] | None]  # its s
 _Call = tuple[cl.Kernel, _Grid]
 
 
-class DeviceModel:
-    """The border tensors, once for each slot, and the subgraphs between them."""
+class ModelMemory:
+    """The border tensors, once for each slot. A cycle with the subgraphs would delay freeing them."""
 
-    def __init__(self, plan: DevicePlan, programs: Programs, profile: bool) -> None:
+    def __init__(self, plan: DevicePlan) -> None:
         self.plan, self.device = plan, plan.target.device
-        try:
-            self.borders = {
-                view.storage: [self.allocate(view.storage.nbytes) for _ in range(plan.slots)]
-                for view in plan.borders.values()
-            }
-            self.subgraphs = [DeviceSubgraph(self, each, programs, profile) for each in plan.subgraphs]
-        except cl.Error as error:
-            raise DeviceError(
-                f"{self.device.name} cannot run the model ({error}). Use a smaller batch, or stop other "
-                "programs that use the device."
-            ) from error
+        self.borders = {
+            view.storage: [self.allocate(view.storage.nbytes) for _ in range(plan.slots)]
+            for view in plan.borders.values()
+        }
 
     def allocate(self, nbytes: int, flags: int = 0) -> cl.Buffer:
         return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | flags, max(nbytes, 1))
@@ -43,8 +36,21 @@ class DeviceModel:
         return self.borders[self.plan.borders[tensor].storage][slot]
 
 
+class DeviceModel:
+    def __init__(self, plan: DevicePlan, programs: Programs, profile: bool) -> None:
+        self.plan, self.device = plan, plan.target.device
+        try:
+            self.memory = ModelMemory(plan)
+            self.subgraphs = [DeviceSubgraph(self.memory, each, programs, profile) for each in plan.subgraphs]
+        except cl.Error as error:
+            raise DeviceError(
+                f"{self.device.name} cannot run the model ({error}). Use a smaller batch, or stop other "
+                "programs that use the device."
+            ) from error
+
+
 class DeviceSubgraph:
-    def __init__(self, model: DeviceModel, plan: SubgraphPlan, programs: Programs, profile: bool) -> None:
+    def __init__(self, model: ModelMemory, plan: SubgraphPlan, programs: Programs, profile: bool) -> None:
         self.plan, self._model, self._profile = plan, model, profile
         self.queue = model.device.new_queue(profile)
         self._arena = model.allocate(plan.arena_bytes)

@@ -79,7 +79,6 @@ def build_options(device: Device) -> list[str]:
     return options
 
 
-@functools.lru_cache(maxsize=32)
 def build_program(device: Device, source: str) -> cl.Program:
     options = build_options(device)
     try:
@@ -97,3 +96,7 @@ def build_program(device: Device, source: str) -> cl.Program:
             f"and report this with {path}.cl.\n{error}"
         ) from None
     return program
+
+
+# A large program holds megabytes in the driver, which should go when its model does.
+build_small_program = functools.lru_cache(maxsize=32)(build_program)

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from headrace.gpu.driver.devices import Device
-from headrace.gpu.driver.programs import build_program, render
+from headrace.gpu.driver.programs import build_small_program, render
 from headrace.gpu.pictures import staging
 from headrace.gpu.pictures.pixels import DeviceBytes, Pixels
 from headrace.gpu.pictures.sampling import InputFormat, Sampling
@@ -58,7 +58,7 @@ class Preprocessor:
         self._destinations = destinations
         # For each slot: its pictures, and its table of rows.
         self._areas = [(StagingArea(device), StagingArea(device)) for _ in destinations if staged]
-        self._kernel = cl.Kernel(build_program(device, source), "preprocess")
+        self._kernel = cl.Kernel(build_small_program(device, source), "preprocess")
         for index, value in enumerate([0, target.width, target.height], start=3):
             self._kernel.set_arg(index, np.int32(value))
         largest = self._kernel.get_work_group_info(

@@ -74,7 +74,9 @@ class OpenCLRuntime:
 
     def input_buffers(self, tensor: Tensor) -> list[cl.Buffer]:
         plan = self.model.plan
-        return [self.model.buffer(tensor, slot) for slot in range(plan.slots) if tensor in plan.borders]
+        return [
+            self.model.memory.buffer(tensor, slot) for slot in range(plan.slots) if tensor in plan.borders
+        ]
 
     def _targets(self) -> list[Target]:
         """One for each family to try."""

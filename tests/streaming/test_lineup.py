@@ -10,6 +10,7 @@ import trio
 
 import headrace
 from headrace import Crops, Fork, Source
+from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.models.inference import Inference
 from tests.stages.models.networks import REFERENCE, blob_detector, everywhere
 from tests.stages.sources.clips import Run, mirror
@@ -217,3 +218,15 @@ def test_a_replacement_that_does_not_fit_is_refused():
 def test_bad_settings_are_refused_before_anything_runs(model, settings, message):
     with pytest.raises(headrace.UsageError, match=message):
         headrace.stream(model(), camera(**settings))
+
+
+def test_device_memory_goes_with_its_model_and_waits_for_no_collection():
+    model = colour_finder()
+    gc.disable()
+    try:
+        inference = Inference(model.feed, model.head, ExecutionSettings(backends=["opencl"]))
+        memory = weakref.ref(inference.execution.device_model.memory)
+        del inference
+        assert memory() is None
+    finally:
+        gc.enable()
