@@ -127,7 +127,7 @@ def through_the_command(arguments, clip, score, folder):
 def rows(arguments, clip, score, folder):
     load = functools.partial(headrace.load, arguments.model, arguments.preset)
     sources = [headrace.Source(clip, loop=True)] * arguments.streams
-    run = functools.partial(through_python, sources=sources, seconds=arguments.seconds)
+    run = functools.partial(through_python, sources=sources, seconds=arguments.seconds, batch=arguments.batch)
     return {
         "plain": lambda: run(load()),
         "crowded": lambda: run(load(score=float(score)), track=True),
@@ -142,6 +142,7 @@ def main():
     parser.add_argument("--preset")
     parser.add_argument("--clip", nargs=2, action="append", required=True, metavar=("FILE", "SCORE"))
     parser.add_argument("--streams", type=int, default=16)
+    parser.add_argument("--batch", type=int, help="for all rows but the command's")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rows", nargs="+", help="plain, crowded (and tracked), read (every box), command")
     arguments = parser.parse_args()
