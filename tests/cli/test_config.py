@@ -163,6 +163,7 @@ def test_a_source_takes_every_setting(here):
         (f"{TOP}{DOOR}zones = [{{name = 'a', poligon = []}}]", "zones[0].poligon: there is no such key. Did"),
         (f"{TOP}{DOOR}zones = [{{name = 'a', start = [0, 0]}}]", "zones[0]: the key 'end' is missing."),
         (f"{TOP}[sources.'a b']\nfps = 5", "sources.\"a b\": the key 'target' is missing."),
+        (f"{TOP}{DOOR}zones = {{name = 'a', start = [0, 0], end = [1, 1]}}", "sources.door: The zones and"),
         (f"{TOP}[defaults]\nfps = 0\n{DOOR}", "c.toml, defaults: fps must be a number above 0"),
         (f'{TOP}[sources]\na = "C:\\tapes\\a.mp4"', "Write / or \\\\ for a backslash"),
         (f'{TOP}[sources]\na = "C:\\Users"', "(at line 4, column 10). Write / or \\\\ for a backslash"),

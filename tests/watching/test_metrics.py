@@ -34,6 +34,29 @@ def test_a_scrape_holds_the_statistics_and_names_stay_text():
         get(metrics.url)
 
 
+def test_zones_and_lines_have_their_counts():
+    left = headrace.Zone(AWKWARD, [(0, 0), (0.5, 0), (0.5, 1), (0, 1)], classes="ball")
+    places = [left, headrace.Line("middle", (0.5, 0), (0.5, 1), classes="ball")]
+    registry = CollectorRegistry()
+    with pipeline_of({"a": headrace.Source(list(blob_frames()), zones=places)}, track=True) as pipeline:
+        registry.register(headrace.Metrics(pipeline))
+        (seconds,) = [each.seconds for result in pipeline for each in result.events if each.kind == "exit"]
+    found = {
+        (sample.name, sample.labels.get("direction")): sample.value
+        for family in text_string_to_metric_families(generate_latest(registry).decode())
+        for sample in family.samples
+        if sample.labels.get("zone") == AWKWARD or sample.labels.get("line") == "middle"
+    }
+    assert found == {
+        ("headrace_zone_inside", None): 0,
+        ("headrace_zone_entries_total", None): 1,
+        ("headrace_zone_exits_total", None): 1,
+        ("headrace_zone_visit_seconds_total", None): seconds,
+        ("headrace_line_crossings_total", "in"): 1,
+        ("headrace_line_crossings_total", "out"): 0,
+    }
+
+
 def test_a_program_can_use_its_own_registry():
     registry = CollectorRegistry()
     with pipeline_of({"a": blob_frames(3)}) as pipeline:

@@ -143,6 +143,49 @@ def test_a_suspended_program_is_stale_and_a_killed_one_unreachable(page, tmp_pat
     page.each_tile(lambda tile: tile["state"] == "unreachable")
 
 
+def test_events_and_counts_are_listed_and_a_clip_plays(page, tmp_path):
+    write_frames(tmp_path / "blobs.mp4", list(blob_frames()))
+    left = headrace.Zone("<b>left", [(0, 0), (0.5, 0), (0.5, 1), (0, 1)], classes="ball")
+    places = [left, headrace.Line("middle", (0.5, 0), (0.5, 1), classes="crate")]
+    source = Source(
+        tmp_path / "blobs.mp4", zones=places, clips=headrace.Clips(tmp_path / "clips", on="cross")
+    )
+    pipeline = pipeline_of({"door": source}, track=True)
+    with headrace.Preview(pipeline, port=0) as preview:
+        with pipeline:
+            events = [each for result in pipeline for each in result.events]
+        page.open(preview.url)
+        assert page.says("#events", "entered")
+        (seconds,) = [each.seconds for each in events if each.kind == "exit"]
+        assert page.text(".counts").splitlines() == [
+            f"<b>left 0 inside · 1 entered · {seconds:.1f} s each",
+            "middle 0 in · 1 out",
+        ]
+        rows = page.browser.find_elements("css selector", "#events li")
+        words = {"enter": "entered <b>left", "exit": "left <b>left after", "cross": "crossed middle: out"}
+        for row, event in zip(rows, reversed(events), strict=True):
+            assert row.text.startswith(f"{event.label} #{event.track_id} {words[event.kind]}")
+            assert row.find_element("tag name", "button").is_displayed() == (event.clip is not None)
+        page.find(".clip:not([hidden])").click()
+        wait_for(lambda: page.find("video").get_property("currentTime") > 0, 0.1)
+        assert page.find("video").get_property("videoWidth") == 256
+
+        url, (clip,) = page.find("#player a").get_property("href"), (tmp_path / "clips").iterdir()
+        content = clip.read_bytes()
+        assert get(url).content == content
+        for wanted, status, part in [
+            ("4-7", 206, b"ftyp"),
+            ("9-", 206, content[9:]),
+            ("9-99999999", 206, content[9:]),
+            (f"{len(content)}-", 416, b""),
+        ]:
+            reply = get(url, headers={"Range": f"bytes={wanted}"})
+            assert (reply.status_code, reply.content) == (status, part)
+        assert get(f"{preview.url}clip", params={"key": str(clip)}).status_code == 404
+        clip.unlink()
+        assert get(url).status_code == 404
+
+
 def overload(folder, bottleneck):
     """A model and a clip, of which one is far more work than the other."""
     random, is_heavy = np.random.default_rng(0), bottleneck == "device"

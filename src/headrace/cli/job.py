@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from headrace import Model, Source
 
 Settings = Mapping[str, Any]
-Format = Literal["jsonl", "mot", "coco"]
+Format = Literal["jsonl", "events", "mot", "coco"]
 
 
 @attrs.frozen(kw_only=True)

@@ -32,6 +32,12 @@ def _size(text: str) -> tuple[int, ...]:
         raise ValueError(f"{text!r} is not a size. Write 640 or 640x384.") from None
 
 
+def _blurred(text: str) -> tuple[str, ...] | bool:
+    if not _words(text):
+        raise ValueError("name some classes, or all.")
+    return text == "all" or _words(text)
+
+
 def _tiles(text: str) -> tuple[int, int]:
     try:
         columns, rows = map(int, text.lower().split("x"))
@@ -152,10 +158,12 @@ output_options = _group(
     {
         "format": {
             "type": click.Choice(typing.get_args(Format)),
-            "help": "A line for each frame, MOTChallenge files, or COCO.  [default: jsonl]",
+            "help": "A line for each frame or each event, MOTChallenge files, or COCO.  [default: jsonl]",
         },
         "resume": _flag("Keep what -o holds, and read only the recordings that are not complete in it."),
         "video": _option("DIR", str, "Write an annotated video of each stream here."),
+        "blur": _option("A,B", _blurred, "In those videos, hide the objects of these classes, or all."),
+        "no_boxes": _flag("Draw nothing on those videos."),
     },
 )
 

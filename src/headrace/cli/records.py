@@ -2,10 +2,12 @@
 
 import collections
 import contextlib
+import itertools
 import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -15,10 +17,13 @@ from headrace.cli.journal import START_AGAIN, Journal, is_recording
 from headrace.cli.output import LineOutput
 from headrace.errors import UsageError
 from headrace.pipeline import StreamStatistics
-from headrace.stages.results.result import Result
+from headrace.pipeline.events import Event
+from headrace.stages.results.result import Result, tally_of
 from headrace.stages.sinks.coco import coco_lines
 from headrace.stages.sinks.first_boxes import FirstBoxes
 from headrace.stages.sinks.mot import mot_lines
+
+EVENTS_VERSION = 1
 
 
 class Records:
@@ -32,7 +37,10 @@ class Records:
         self._journal: Journal | None = None
         self._spool: Path | None = None  # for COCO: the results as JSON lines
         self._has_started = self._is_done = False
+        self._latest: dict[str, Result] = {}  # of the streams with zones
         self.complete: set[str] = set()
+        # The pipeline adds each event here just before its result, or the stream's end, is handed over.
+        self.unwritten_events: list[Event] = []
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as self._to_close:
@@ -53,6 +61,7 @@ class Records:
             if self._has_started and (error is None or isinstance(error, KeyboardInterrupt)):
                 for result in self._first_boxes.rest() if self._first_boxes else ():
                     self._write(result)
+                self._write_events()
                 self._write_coco()
             self._is_done = is_done
 
@@ -61,12 +70,21 @@ class Records:
             self._journal.expect(job)
 
     def write(self, result: Result) -> None:
+        if self._format == "events":
+            self._start()
+            return self._write_events()
+        self.unwritten_events.clear()
+        if tally_of(result) is not None:
+            self._latest[result.stream] = result
         if ready := result if self._first_boxes is None else self._first_boxes.exchange(result):
             self._write(ready)
+        return None
 
     def end(self, stream: StreamStatistics) -> None:
         if self._first_boxes is not None and (last := self._first_boxes.end(stream.name)):
             self._write(last)
+        self._write_events()
+        self._latest.pop(stream.name, None)
         if stream.delivered or stream.state == "finished":
             self._start()
             self._destination.end(stream.name)
@@ -88,15 +106,33 @@ class Records:
             self._has_started = True
 
     def _write(self, result: Result) -> None:
-        self._start()
-        for line in self._lines_of(result):
-            self._destination.write(result.stream, line)
-            self._counts[result.stream] += 1
-
-    def _lines_of(self, result: Result) -> list[str]:
         if self._format == "mot":
-            return mot_lines(result, is_tracked=self._is_tracked)
-        return [json.dumps(result.to_dict())]
+            self._write_lines(result.stream, mot_lines(result, is_tracked=self._is_tracked))
+        else:
+            self._write_lines(result.stream, [json.dumps(result.to_dict())])
+
+    def _write_events(self) -> None:
+        events, self.unwritten_events[:] = list(self.unwritten_events), []
+        for stream, own in itertools.groupby(events, lambda event: event.stream):
+            if self._format == "events":
+                start = {"version": EVENTS_VERSION, "stream": stream}
+                self._write_lines(stream, [json.dumps(start | each.to_dict()) for each in own])
+            elif self._format == "jsonl":
+                self._write_lines(stream, [json.dumps(self._closing(stream, own))])
+
+    def _closing(self, stream: str, events: Iterable[Event]) -> dict[str, object]:
+        """A line for the events that no frame brought. Whatever reads results can read it."""
+        last = self._latest.get(stream, Result(stream=stream))
+        kept = {
+            name: getattr(last, name) for name in ("source", "frame", "time", "timestamp", "width", "height")
+        }
+        return Result(stream=stream, events=events, **kept).to_dict() | {"end": True}
+
+    def _write_lines(self, stream: str, lines: Iterable[str]) -> None:
+        self._start()
+        for line in lines:
+            self._destination.write(stream, line)
+            self._counts[stream] += 1
 
     def _choose_destination(self) -> OneFile | FileForEach:
         job, path = self._job, self._path
@@ -107,6 +143,8 @@ class Records:
             else:
                 self._spool = Path(self._to_close.enter_context(tempfile.TemporaryDirectory()), "lines")
             return OneFile(self._spool, job.inputs)
+        if self._format == "events" and not job.can_change:
+            raise UsageError("--format events needs zones or lines. Give them in a file, with --config.")
         if self._format != "mot":
             return OneFile(path, job.inputs)
         names_a_folder = path is not None and (path.is_dir() or str(job.output.file).endswith("/"))

@@ -98,8 +98,15 @@ class _Flags:
         changes, watching = dict(self.output_settings), self.watching_settings
         if self.output is not None:
             changes["file"] = self.output
-        if "video" in changes:
-            changes["video"] = {**(output.video or {}), "folder": changes["video"]}
+        video = {
+            key: changes.pop(flag) for flag, key in [("video", "folder"), ("blur", "blur")] if flag in changes
+        }
+        if changes.pop("no_boxes", False):
+            video["annotate"] = False
+        if video:
+            changes["video"] = {**(output.video or {}), **video}
+            if "folder" not in changes["video"]:
+                raise UsageError("--blur and --no-boxes need --video DIR.")
         for server in ("preview", "metrics"):
             flagged = {"host": watching.get("host"), "port": watching.get(f"{server}_port")}
             settings = {name: value for name, value in flagged.items() if value is not None}

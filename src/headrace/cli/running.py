@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import headrace
 from headrace.cli import status
+from headrace.cli.blurring import check_blurred
 from headrace.cli.job import Job, Output
 from headrace.cli.progress import progress_bar
 from headrace.cli.records import Records
@@ -36,7 +37,11 @@ def run(job: Job, interrupts: status.Interrupts, reloader: "Reloader | None" = N
         writer = _Writer(records, videos, interrupts)
         sources = {name: each for name, each in job.sources.items() if name not in records.complete}
         pipeline = make_pipeline(
-            job.model, sources, images=videos is not None, on_stream_end=writer.on_stream_end
+            job.model,
+            sources,
+            images=videos is not None,
+            on_stream_end=writer.on_stream_end,
+            on_event=records.unwritten_events.append,
         )
         _serve(pipeline, job.output, outputs)
         if not sources:
@@ -74,6 +79,7 @@ def _video_writer(job: Job) -> "VideoWriter | None":
     """Making one checks that it would overwrite nothing, and opens no file."""
     if job.output.video is None:
         return None
+    check_blurred(job)
     return headrace.VideoWriter(**job.output.video, keep=[*job.inputs, *_written(job)])
 
 
@@ -91,7 +97,7 @@ def _check_paths(job: Job) -> None:
         ):
             raise UsageError(f"The results and the trace would both go to {trace}. Give each its own file.")
     videos = [] if job.output.video is None else [job.output.video["folder"]]
-    for made in videos:
+    for made in {*videos, *(each.clips.folder for each in job.sources.values() if each.clips)}:
         for folder in job.folders:
             if Path(made).resolve().is_relative_to(folder.resolve()):
                 raise UsageError(

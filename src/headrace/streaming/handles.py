@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import os
 import time
 from collections import deque
@@ -57,7 +58,8 @@ class Handle:
         self._plan, self._open_runner, self.observers = plan, open_runner, plan.observers
         self._mode, self._on_stream_end, self._keep_open = mode, on_stream_end, keep_open
         self._on_event = on_event
-        self._recent_events = deque[Event](maxlen=_RECENT_EVENTS)  # for the preview
+        self._recent_events = deque[tuple[int, Event]](maxlen=_RECENT_EVENTS)
+        self._event_numbers = itertools.count(1)
         self._started: Core[Runner] | None = None
         self._failed: list[Stream] = []
         self._failure_count = 0
@@ -157,7 +159,7 @@ class Handle:
         return cast("Result", delivery.value)  # the wiring was checked
 
     def _tell(self, events: Sequence[Event]) -> None:
-        self._recent_events += events
+        self._recent_events += [(next(self._event_numbers), each) for each in events]
         if self._on_event is not None:
             for event in events:
                 self._on_event(event)
@@ -192,6 +194,11 @@ def runner_of(handle: Handle) -> Runner | None:
     """None while the model compiles."""
     core = handle._started
     return core.runner if core is not None and core.is_open else None
+
+
+def recent_events(handle: Handle) -> list[tuple[int, Event]]:
+    """Each with a number of its own, the oldest first."""
+    return list(handle._recent_events)
 
 
 class AsyncHandle(Handle):

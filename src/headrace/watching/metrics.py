@@ -40,6 +40,12 @@ _OF_STAGES = {
     "restarts": (CounterMetricFamily, "stage_restarts", "Times that the stage was restarted."),
     "busy_seconds": (CounterMetricFamily, "stage_busy_seconds", "Time that the stage spent on batches."),
 }
+_OF_ZONES = {
+    "inside": (GaugeMetricFamily, "zone_inside", "Tracks that are in the zone now."),
+    "entered": (CounterMetricFamily, "zone_entries", "Visits to the zone that have begun."),
+    "exited": (CounterMetricFamily, "zone_exits", "Visits to the zone that have ended."),
+    "seconds": (CounterMetricFamily, "zone_visit_seconds", "The length of the visits that have ended."),
+}
 
 
 class Metrics(Collector):
@@ -102,6 +108,7 @@ class Metrics(Collector):
         begun |= _just_removed(streams)
         yield from _fields("stream", begun, _OF_STREAMS)
         yield from _stream_details(begun)
+        yield from _places(begun)
         yield from _fields("stage", statistics.stages, _OF_STAGES)
         counts = collections.Counter(stream.state for stream in streams.values())
         states = GaugeMetricFamily("headrace_streams", "Streams in each state.", labels=["state"])
@@ -152,3 +159,21 @@ def _stream_details(streams: Mapping[str, StreamStatistics]) -> list[Metric]:
         for reason in typing.get_args(DropReason):
             dropped.add_metric([name, reason], stream.dropped_by_reason.get(reason, 0))
     return [up, dropped, latency]
+
+
+def _places(streams: Mapping[str, StreamStatistics]) -> list[Metric]:
+    of_zones = {
+        count: typing.cast(type[GaugeMetricFamily], kind)(f"headrace_{name}", help, labels=["stream", "zone"])
+        for count, (kind, name, help) in _OF_ZONES.items()
+    }
+    crossings = CounterMetricFamily(
+        "headrace_line_crossings", "Crossings of the line.", labels=["stream", "line", "direction"]
+    )
+    for name, stream in streams.items():
+        for place, counts in stream.counts.items():
+            for count, value in counts.items():
+                if count in of_zones:
+                    of_zones[count].add_metric([name, _as_unicode(place)], value)
+                else:
+                    crossings.add_metric([name, _as_unicode(place), count], value)
+    return [*of_zones.values(), crossings]

@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Self
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from headrace.scaling.coordinator import Coordinator
 from headrace.streaming.handles import runner_of
@@ -44,9 +44,8 @@ class Preview:
     def __enter__(self) -> Self:
         self._snapshots, self._state, self._pages = Snapshots(), State(self._pipeline), _Pages()
         routes = {path: functools.partial(_file, *file) for path, file in _FILES.items()}
-        self._server = Server(
-            "the preview", *self._address, {**routes, "/state": self._tell_state, "/picture": self._picture}
-        )
+        changing = {"/state": self._tell_state, "/picture": self._picture, "/clip": self._clip}
+        self._server = Server("the preview", *self._address, {**routes, **changing})
         self.url = f"{self._server.url}/"
         self._pipeline.observers.append(self._snapshots.notice)
         return self
@@ -71,6 +70,12 @@ class Preview:
         if drawn is None:
             return Reply(status=HTTPStatus.NO_CONTENT)
         return Reply(drawn.jpeg, {"Content-Type": "image/jpeg", "Picture-Tag": drawn.tag})
+
+    def _clip(self, query: Mapping[str, str]) -> Reply:
+        if (path := self._state.clip(query.get("key", ""))) is None:
+            return Reply(status=HTTPStatus.NOT_FOUND)
+        naming = f"inline; filename*=UTF-8''{quote(path.name, errors='replace')}"
+        return Reply(path, {"Content-Type": "video/mp4", "Content-Disposition": naming})
 
     def _tell_state(self, query: Mapping[str, str]) -> Reply:
         if "page" in query:

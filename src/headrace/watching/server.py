@@ -2,6 +2,8 @@
 
 import contextlib
 import ipaddress
+import os
+import re
 import socket
 import socketserver
 import sys
@@ -9,6 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -22,11 +25,12 @@ LOOPBACK = "127.0.0.1"
 
 _CLIENT_SECONDS = 10  # of silence, before a connection is dropped
 _MAX_CLIENTS = 64
+_RANGE = re.compile(r"bytes=([0-9]{1,18})-([0-9]{0,18})")  # any other gets the whole file
 _SHUTDOWN_POLL_SECONDS = 0.1
 
 
 class Reply(NamedTuple):
-    body: bytes = b""
+    body: bytes | Path = b""
     headers: Mapping[str, str] = {}
     status: HTTPStatus = HTTPStatus.OK
 
@@ -114,12 +118,41 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         reply = self._reply()
-        self.send_response(reply.status)
+        if isinstance(reply.body, Path):
+            self._send_file(reply.body, reply.headers)
+        else:
+            self._begin(reply.status, len(reply.body), reply.headers)
+            self.wfile.write(reply.body)
+
+    def _send_file(self, path: Path, headers: Mapping[str, str]) -> None:
+        """Players ask for ranges, and some play nothing without them."""
+        try:
+            file = path.open("rb")
+        except OSError:
+            return self._begin(HTTPStatus.NOT_FOUND, 0, {})
+        with file:
+            size, headers = file.seek(0, os.SEEK_END), {**headers, "Accept-Ranges": "bytes"}
+            start, stop, status = 0, size, HTTPStatus.OK
+            if wanted := _RANGE.fullmatch(self.headers.get("Range", "")):
+                start, stop = int(wanted[1]), min(size, int(wanted[2] or size) + 1)
+                if start >= stop:
+                    unsatisfiable = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+                    return self._begin(unsatisfiable, 0, {"Content-Range": f"bytes */{size}"})
+                status, headers["Content-Range"] = (
+                    HTTPStatus.PARTIAL_CONTENT,
+                    f"bytes {start}-{stop - 1}/{size}",
+                )
+            self._begin(status, stop - start, headers)
+            if stop > start:
+                self.connection.sendfile(file, start, stop - start)
+        return None
+
+    def _begin(self, status: HTTPStatus, length: int, headers: Mapping[str, str]) -> None:
+        self.send_response(status)
         always = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-        for name, value in {**always, "Content-Length": str(len(reply.body)), **reply.headers}.items():
+        for name, value in {**always, "Content-Length": str(length), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(reply.body)
 
     def _reply(self) -> Reply:
         try:

@@ -1,25 +1,30 @@
 """What the preview's page shows of a pipeline, but for the pictures, as plain data."""
 
 import collections
+import hashlib
 import math
+import os
 import secrets
 import threading
 import time
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import attrs
 
 from headrace.pipeline import StreamStatistics
+from headrace.pipeline.events import Event
 from headrace.scaling.coordinator import Coordinator
 from headrace.streaming.core import Runner
-from headrace.streaming.handles import runner_of
+from headrace.streaming.handles import recent_events, runner_of
 from headrace.streaming.snapshots import MAX_STREAMS
 from headrace.watching.gauges import Gauges, Home
 from headrace.watching.server import AnyPipeline
 
 _STATES_BY_INTEREST = ("running", "reconnecting", "connecting", "failed", "finished", "stopped", "queued")
 _STREAM_FIELDS = ("name", "source", "state", "error", "delivered", "dropped", "failed")
+_MOST_CLIPS = 1000  # more than the events shown, as a clip may play on after its event has left the list
 _SAMPLE_SECONDS = 0.25  # at least, however many pages ask
 
 
@@ -28,12 +33,17 @@ class State:
         self._pipeline, self._gauges, self._lock = pipeline, Gauges(), threading.Lock()
         self._run = secrets.token_hex(8)  # by which a page knows another program on the same port
         self._sampled = -math.inf
+        self._clips: dict[str, Path] = {}
 
     def now(self) -> dict[str, Any]:
         if (runner := runner_of(self._pipeline)) is None:
             return {"run": self._run, "open": False}
         with self._lock:
             return {"run": self._run, "open": True, **self._of(runner)}
+
+    def clip(self, key: str) -> Path | None:
+        """Only a clip that a page has been told of."""
+        return self._clips.get(key)
 
     def _of(self, runner: Runner) -> dict[str, Any]:
         statistics, gauges, home = runner.statistics(), self._gauges, _home(runner)
@@ -55,8 +65,17 @@ class State:
             "rate": gauges.rate("delivered") if states["running"] else None,
             "loads": list(map(attrs.asdict, loads)),
             "verdict": verdict and attrs.asdict(verdict),
-            "events": [],
+            "events": [self._event(*each) for each in recent_events(self._pipeline)],
         }
+
+    def _event(self, number: int, event: Event) -> dict[str, Any]:
+        key = None
+        if event.clip is not None and os.path.isfile(event.clip):  # noqa: PTH113 (Path.is_file may raise)
+            key = hashlib.sha256(os.fsencode(event.clip)).hexdigest()[:16]
+            self._clips[key] = Path(event.clip)
+            if len(self._clips) > _MOST_CLIPS:
+                del self._clips[next(iter(self._clips))]
+        return {**attrs.evolve(event, value=None).to_dict(), "number": number, "clip": key}
 
     def _stream(self, stream: StreamStatistics) -> dict[str, Any]:
         is_running = stream.state == "running"

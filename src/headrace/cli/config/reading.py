@@ -68,7 +68,7 @@ class _Reading:
         sources, recipes, given = dict[str, headrace.Source](), dict[str, Any](), self._sources(data)
         if not given:
             raise place.error("the key 'sources' is missing or empty.")
-        steps = check_wiring([model], [])
+        steps = check_wiring([model, *([headrace.Tracker()] if settings.get("track") else [])], [])
         for key, source in given.items():
             with (place / "sources" / key).blamed():
                 check_source(steps, source)
@@ -154,7 +154,7 @@ def _top_table() -> Table:
     )
     pipeline = Table.of(
         headrace.stream,
-        without=["images", "on_stream_end", "keep_open"],
+        without=["images", "on_stream_end", "on_event", "keep_open"],
         model=headrace.Model,
         then=Sequence[headrace.Crops],
     )

@@ -14,10 +14,10 @@ function sentence({ kind, name, label, track_id, seconds, direction }) {
   return [kind, name, who].filter(Boolean).join(" ");
 }
 
-function play(event, title) {
+function play(clip, title) {
   setText(byId("clip-title"), title);
   setText(byId("clip-trouble"), "");
-  video.src = player.querySelector("a").href = `clip?event=${event.number}`;
+  video.src = player.querySelector("a").href = `clip?key=${clip}`;
   player.showModal();
 }
 
@@ -25,7 +25,7 @@ function makeRow(event) {
   const when = event.timestamp ? new Date(event.timestamp * 1000).toLocaleTimeString() : clock(event.time);
   const texts = { what: sentence(event), where: `${event.stream} · ${when}` };
   const row = fill(instance("event"), texts);
-  row.querySelector(".clip").addEventListener("click", () => play(event, `${texts.what} (${texts.where})`));
+  row.querySelector(".clip").addEventListener("click", ({ target }) => play(target.value, `${texts.what} (${texts.where})`));
   byId("events").prepend(row);
   rows.set(event.number, row);
 }
@@ -40,7 +40,7 @@ export function showEvents(events) {
   }
   for (const event of events) {
     if (!rows.has(event.number)) makeRow(event);
-    rows.get(event.number).querySelector(".clip").hidden = !event.has_clip;
+    Object.assign(rows.get(event.number).querySelector(".clip"), { hidden: !event.clip, value: event.clip });
   }
   byId("happenings").hidden = !events.length;
 }
