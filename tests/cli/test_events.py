@@ -105,9 +105,8 @@ def test_what_would_come_to_nothing_is_refused(headrace_run, arguments, message)
 def test_a_pages_config_runs(headrace_run, here, monkeypatch, page):
     (text,) = re.findall(r"^```toml\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
     assert text.count("\n") < 40
-    for name in ("dfine-nano", "yolo11n.onnx"):  # a file wins over the zoo's model of the same name
-        onnx.save(blob_detector(("person", "car")), name)
-    shutil.copy("colours.onnx", "resnet18")
+    onnx.save(blob_detector(("person", "car")), "yolo11n.onnx")
+    shutil.copy("colours.onnx", "resnet18")  # a file wins over the zoo's model of the same name
     for name in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(name, "password")
     Path("c.toml").write_text(text)

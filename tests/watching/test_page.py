@@ -18,10 +18,10 @@ from headrace.cli.config.reading import ConfigFile
 from headrace.watching import preview as previews
 from headrace.watching.bottlenecks import ADVICE
 from tests.cli.files import HEADRACE, fill, run, write_frames
-from tests.stages.models.networks import onnx_model
+from tests.stages.models.networks import blob_frames, onnx_model
 from tests.streaming.watching import wait_for
 from tests.watching.browsing import LAPTOP, PHONE, browsing
-from tests.watching.running import AWKWARD, camera, consumed, pipeline_of
+from tests.watching.running import AWKWARD, camera, consumed, get, pipeline_of
 
 
 @pytest.fixture(scope="module")
