@@ -74,7 +74,7 @@ def stamped(event: Event, stream: str, time: float, timestamp: float | None) -> 
         return event
     if event.timestamp is not None or timestamp is None:
         return attrs.evolve(event, stream=stream)
-    return attrs.evolve(event, stream=stream, timestamp=timestamp + event.time - time)
+    return attrs.evolve(event, stream=stream, timestamp=timestamp + (event.time - time))
 
 
 def as_events(items: Iterable[Event]) -> tuple[Event, ...]:

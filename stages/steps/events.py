@@ -36,6 +36,7 @@ class _Record:
 
     lookout: Lookout | None = None
     recorder: Recorder | None = None
+    may_lack_tracks: bool = False
     generation: int | None = None
     tally: Tally | None = None
     time: float = 0.0
@@ -47,8 +48,7 @@ class Registrar:
     """It belongs to the pipeline's thread."""
 
     def __init__(self, *, has_tracker: bool, has_stages: bool) -> None:
-        self._patience = math.inf if has_tracker else _PATIENCE_WITHOUT_A_TRACKER
-        self._has_stages, self._looks_last = has_stages, True
+        self._has_tracker, self._has_stages, self._looks_last = has_tracker, has_stages, True
         self._records: dict[Stream, _Record] = {}
         self._seen: dict[Item[Capture], tuple[Sequence[Event], Tally]] = {}
         self._closing: set[Future[None]] = set()
@@ -61,9 +61,11 @@ class Registrar:
     def add(self, stream: Stream, source: Source) -> Recorder | None:
         if not (source.zones or source.clips or self._has_stages):
             return None
-        self._records[stream] = record = _Record()
+        self._records[stream] = record = _Record(may_lack_tracks=not self._has_tracker)
         if source.zones:
-            record.lookout = Lookout(source.zones, self._patience)
+            record.lookout = Lookout(
+                source.zones, math.inf if self._has_tracker else _PATIENCE_WITHOUT_A_TRACKER
+            )
             stream.counts = record.lookout.tally.counts
         if source.clips:
             record.recorder = Recorder(stream, source.clips, self._closing)
@@ -77,8 +79,11 @@ class Registrar:
             size = item.original.picture.layout.upright_size
             events = [] if item.generation == record.generation else _begin(item, record, lookout, size)
             events += lookout.look(item.time, size, rows_of(result), result.ended_tracks)
-            if lookout.frames_without_tracks == _FRAMES_BEFORE_A_WARNING and self._patience < math.inf:
-                lookout.frames_without_tracks += 1
+            if (
+                record.may_lack_tracks
+                and _FRAMES_BEFORE_A_WARNING <= lookout.frames_without_tracks < math.inf
+            ):
+                record.may_lack_tracks = False
                 log.warning("zones see no tracks", stream=item.stream.name, reason=_NO_TRACKS)
             if events:
                 events = [stamped(each, item.stream.name, item.time, item.timestamp) for each in events]
@@ -131,7 +136,8 @@ class Registrar:
     ) -> tuple[Event, ...]:
         # A stage may take events out on purpose. One that has built a new Result has only overlooked them.
         overlooked = [each for each in own if each not in result.events] if tally_of(result) is None else []
-        events = [*item.stream.take_stage_events(item.index), *overlooked, *result.events]
+        closing = item.stream.take_stage_events(item.index) if item.stream.stage_events else ()
+        events = [*closing, *overlooked, *result.events]
         owed, record.owed = record.owed, ()
         return *owed, *self._finished(item.stream, record, events)
 
