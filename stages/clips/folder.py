@@ -10,6 +10,8 @@ import re
 import threading
 from pathlib import Path
 
+from headrace.pipeline.events import Event
+
 _NAME = re.compile(r".*_[-\dT]+\.\d{3}Z?_[0-9a-f]{8}\.mp4")
 _LONGEST_STEM = 40  # characters, of up to four bytes each
 _SLACK = 0.05  # of the limit: how much is written between two looks at the folder
@@ -25,6 +27,20 @@ def clip_name(stream: str, source: str, time: float, timestamp: float | None) ->
     else:
         when = f"{datetime.datetime.fromtimestamp(timestamp, datetime.UTC):%Y-%m-%dT%H-%M-%S.%f}"[:-3] + "Z"
     return f"{stem}_{when}_{digest}.mp4"
+
+
+def seconds_after_first(event: Event) -> float:
+    """How much later it is than the event that its clip is named after, as clips that overlap merge."""
+    if event.clip is None or not _NAME.fullmatch(event.clip):
+        return 0.0
+    when = event.clip.split("_")[-2]
+    with contextlib.suppress(ValueError):
+        if event.timestamp is not None:
+            first = datetime.datetime.strptime(when, "%Y-%m-%dT%H-%M-%S.%f%z")
+            return max(0.0, event.timestamp - first.timestamp())
+        hours, minutes, seconds = map(float, when.split("-"))
+        return max(0.0, event.time - (hours * 3600 + minutes * 60 + seconds))
+    return 0.0
 
 
 class Folder:

@@ -16,6 +16,7 @@ import attrs
 from headrace.pipeline import StreamStatistics
 from headrace.pipeline.events import Event
 from headrace.scaling.coordinator import Coordinator
+from headrace.stages.clips.folder import seconds_after_first
 from headrace.streaming.core import Runner
 from headrace.streaming.handles import recent_events, runner_of
 from headrace.streaming.snapshots import MAX_STREAMS
@@ -75,7 +76,8 @@ class State:
             self._clips[key] = Path(event.clip)
             if len(self._clips) > _MOST_CLIPS:
                 del self._clips[next(iter(self._clips))]
-        return {**attrs.evolve(event, value=None).to_dict(), "number": number, "clip": key}
+        plain = attrs.evolve(event, value=None).to_dict()
+        return {**plain, "number": number, "clip": key, "clip_seconds": seconds_after_first(event)}
 
     def _stream(self, stream: StreamStatistics) -> dict[str, Any]:
         is_running = stream.state == "running"

@@ -14,10 +14,10 @@ function sentence({ kind, name, label, track_id, seconds, direction }) {
   return [kind, name, who].filter(Boolean).join(" ");
 }
 
-function play(clip, title) {
+function play(clip, seconds, title) {
   setText(byId("clip-title"), title);
   setText(byId("clip-trouble"), "");
-  video.src = player.querySelector("a").href = `clip?key=${clip}`;
+  video.src = player.querySelector("a").href = `clip?key=${clip}#t=${seconds}`;
   player.showModal();
 }
 
@@ -25,7 +25,7 @@ function makeRow(event) {
   const when = event.timestamp ? new Date(event.timestamp * 1000).toLocaleTimeString() : clock(event.time);
   const texts = { what: sentence(event), where: `${event.stream} · ${when}` };
   const row = fill(instance("event"), texts);
-  row.querySelector(".clip").addEventListener("click", ({ target }) => play(target.value, `${texts.what} (${texts.where})`));
+  row.querySelector(".clip").addEventListener("click", ({ target }) => play(target.value, event.clip_seconds, `${texts.what} (${texts.where})`));
   byId("events").prepend(row);
   rows.set(event.number, row);
 }
