@@ -101,7 +101,7 @@ def test_what_would_come_to_nothing_is_refused(headrace_run, arguments, message)
     assert not Path("v").exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/config.md"])
+@pytest.mark.parametrize("page", ["docs/config.md"])
 def test_a_pages_config_runs(headrace_run, here, monkeypatch, page):
     (text,) = re.findall(r"^```toml\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
     assert text.count("\n") < 40

@@ -18,6 +18,7 @@ from headrace.cli.config.reading import ConfigFile
 from headrace.watching import preview as previews
 from headrace.watching.bottlenecks import ADVICE
 from tests.cli.files import HEADRACE, fill, run, write_frames
+from tests.cli.serving import TOP
 from tests.stages.models.networks import blob_frames, onnx_model
 from tests.streaming.watching import wait_for
 from tests.watching.browsing import LAPTOP, PHONE, browsing
@@ -255,7 +256,7 @@ def test_a_drawn_zone_and_line_are_copied_as_lines_that_a_config_takes(page, tmp
             point_at(*end).click().perform()
         lines += copied()
     config = fill(tmp_path) / "c.toml"
-    top = f'version = 1\nmodel = "blobs.onnx"\n[sources.{json.dumps(AWKWARD)}]\ntarget = "a.mp4"\n'
+    top = f'{TOP}track = true\n[sources.{json.dumps(AWKWARD)}]\ntarget = "a.mp4"\n'
     config.write_text(top + lines, encoding="utf-8")
     zone, line = ConfigFile(config).read().sources[AWKWARD].zones
     assert (zone.name, line.name) == ('"till" \\ é', "line")

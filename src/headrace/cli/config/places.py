@@ -35,8 +35,10 @@ class Place:
     def blamed(self) -> Iterator[None]:
         try:
             yield
+        except ConfigError:
+            raise
         except HeadraceError as error:
-            raise error if isinstance(error, ConfigError) else self.error(str(error)) from None
+            raise self.error(str(error).replace("Add track=True", "Add `track = true` at the top")) from None
 
 
 def _as_key(key: str) -> str:

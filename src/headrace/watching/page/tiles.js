@@ -22,7 +22,7 @@ const visibility = new IntersectionObserver((entries) => {
 
 function makeTile(stream) {
   const element = byId("streams").appendChild(instance("stream"));
-  const tile = { element, image: element.querySelector("img"), stream, seen: "", due: 0, onGone: null };
+  const tile = { element, image: element.querySelector("img"), stream, size: null, seen: "", due: 0, onGone: null };
   tile.image.alt = `The latest frame of ${stream.name}`;
   element.addEventListener("click", () => clicked(tile));
   visibility.observe(element);
@@ -111,6 +111,7 @@ async function fetchPicture(tile) {
     image.src = URL.createObjectURL(picture);
     image.hidden = false;
     await image.decode().finally(() => URL.revokeObjectURL(previous));
+    tile.size = [image.naturalWidth, image.naturalHeight]; // which are 0 again while the next picture loads
   }
 }
 

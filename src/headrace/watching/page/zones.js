@@ -19,9 +19,8 @@ let held = null;
 // Where the picture lies in the sketch, which also covers the bars beside it.
 function frame() {
   const { width, height, left, top } = sketch.getBoundingClientRect();
-  const { naturalWidth, naturalHeight } = tile.image;
-  const scale = Math.min(width / naturalWidth, height / naturalHeight);
-  const size = [naturalWidth * scale, naturalHeight * scale];
+  const scale = Math.min(width / tile.size[0], height / tile.size[1]);
+  const size = tile.size.map((side) => side * scale);
   return { size, corner: [(width - size[0]) / 2, (height - size[1]) / 2], origin: [left, top] };
 }
 
@@ -67,7 +66,7 @@ function drawArrow([[x1, y1], [x2, y2]]) {
 
 function draw() {
   if (!kind) return;
-  const corners = tile.image.naturalWidth ? points.map(inPixels) : [];
+  const corners = tile.size ? points.map(inPixels) : [];
   const dot = ([cx, cy]) => setAttributes(document.createElementNS(sketch.namespaceURI, "circle"), { cx, cy, r: 6 });
   sketch.querySelector("polygon").setAttribute("points", corners.join(" "));
   sketch.querySelector("g").replaceChildren(...corners.map(dot));
@@ -96,7 +95,7 @@ export const offerDrawing = (enlarged) => (tile = enlarged);
 export const stopDrawing = () => begin(null);
 
 sketch.addEventListener("pointerdown", (event) => {
-  if (tile.image.hidden || !tile.image.naturalWidth || event.button) return;
+  if (tile.image.hidden || !tile.size || event.button) return;
   const point = pointAt(event);
   const [x, y] = inPixels(point);
   held = points.map(inPixels).findIndex(([cx, cy]) => Math.hypot(cx - x, cy - y) < GRIP);
@@ -108,7 +107,7 @@ sketch.addEventListener("pointerdown", (event) => {
   draw();
 });
 sketch.addEventListener("pointermove", (event) => {
-  if (held === null || !tile.image.naturalWidth) return;
+  if (held === null) return;
   points[held] = pointAt(event);
   draw();
 });
