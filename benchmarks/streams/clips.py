@@ -93,9 +93,9 @@ def main():
                 )
             before, after = np.min([check(each, source) for each in events], 0)
             print(
-                f"{codec}, {source.stat().st_size * 8e-6 * FPS / FRAMES:.1f} Mbit/s: {len(events)} clips play from "
-                f"a key frame and hold the source's packets, at least {before:.2f} s before and {after:.2f} s "
-                f"after; each camera takes {(most - plain) / cameras:.1f} MB and "
+                f"{codec}, {source.stat().st_size * 8e-6 * FPS / FRAMES:.1f} Mbit/s: {len(events)} clips "
+                f"play from a key frame and hold the source's packets, at least {before:.2f} s before and "
+                f"{after:.2f} s after; each camera takes {(most - plain) / cameras:.1f} MB and "
                 f"{(cpu - plain_cpu) / cameras:.1%} of a core more ({plain} to {most} MB)"
             )
 
