@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=lo
 # The tests start many interpreters, each of which would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all conformance rusticl lint
+.PHONY: demo test test-all conformance rusticl windows lint
 
 demo: .venv/with-demo
 	$(BIN)/headrace demo
@@ -28,10 +28,16 @@ rusticl: .venv/with-test
 	$(PYTEST) -m "not slow" -k "portable or preprocess or heads" tests/gpu/ops \
 		tests/graph/builder/test_detection_kernels.py tests/stages/pictures/test_preprocess.py tests/stages/models/test_heads.py
 
+# The wheel under Wine. Needs wine, micromamba and mediamtx, and keeps a Windows Python in .wine.
+windows: .venv/with-test
+	HEADRACE_WINE=.wine $(BIN)/python -m pytest tests/windows
+
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 
 $(BIN)/python:

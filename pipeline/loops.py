@@ -8,6 +8,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from concurrent import futures
 from concurrent.futures import Future
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -20,6 +21,7 @@ Callback = Callable[[], object]
 
 CLEANUP_SECONDS = 0.4  # for a user's code to tidy up once it has been told to stop
 _BRIEF_SECONDS = 0.012
+_LONGEST_BLOCK = 0.1  # on Windows, Ctrl-C does not end the wait for a lock
 _CUT_OFF = "its task was cancelled, or its event loop has closed"
 
 
@@ -45,7 +47,7 @@ class Call(NamedTuple, Generic[T]):
 
     def block(self) -> T:
         try:
-            return self.future.result()
+            return blocking_result(self.future)
         finally:
             if not self.future.done():
                 self.cancel()
@@ -202,6 +204,12 @@ async def result_of(future: Future[T]) -> T:
     return future.result()
 
 
+def blocking_result(future: Future[T]) -> T:
+    while not future.done():
+        futures.wait([future], _LONGEST_BLOCK)
+    return future.result()
+
+
 def settle(future: Future[T], function: Callable[[], T]) -> None:
     try:
         future.set_result(function())
@@ -246,8 +254,8 @@ class Signal:
             gate.acquire()
             self._waiters.add(gate.release)
             try:
-                if not condition():
-                    gate.acquire()
+                while not condition() and not gate.acquire(timeout=_LONGEST_BLOCK):
+                    pass
             finally:
                 self._waiters.discard(gate.release)
 

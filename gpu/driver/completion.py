@@ -13,6 +13,7 @@ from typing import ClassVar, Protocol
 import attrs
 
 from headrace.errors import DeviceError
+from headrace.system import native
 
 _COMPLETE = 0  # a negative status is an error
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0002, 0.004
@@ -29,7 +30,7 @@ class _Watch:
     steps: deque[tuple[str, Event]]
     keep_alive: object
     future: Future[None]
-    started: float = attrs.field(factory=time.monotonic)
+    started: float = attrs.field(factory=time.perf_counter)
 
 
 class Completion:
@@ -71,16 +72,19 @@ class Completion:
             self._receive(watches, self._pause(watches[0]) if watches else None)
             oldest, watches = watches[:1], [watch for watch in watches if not self._poll(watch)]
             if oldest and oldest[0].future.done():
-                self._durations.append(time.monotonic() - oldest[0].started)
+                self._durations.append(time.perf_counter() - oldest[0].started)
             del oldest  # or it would keep its frames and its model while this thread sleeps
 
     def _pause(self, watch: _Watch) -> float:
         """Long while the work is unlikely to be done. Otherwise the delay stays near a tenth of its time."""
-        age = time.monotonic() - watch.started
+        age = time.perf_counter() - watch.started
         until_likely = min(_SURELY_BUSY * min(self._durations) - age, _LONGEST_FIRST_SLEEP)
         return max(until_likely, min(age / 10, _LONGEST_SLEEP), _SHORTEST_SLEEP)
 
     def _receive(self, watches: list[_Watch], timeout: float | None) -> None:
+        if timeout and native.HAS_COARSE_TIMEOUTS and self._incoming.empty():
+            time.sleep(timeout)
+            timeout = 0
         try:
             watch = self._incoming.get(timeout=timeout)
         except queue.Empty:
@@ -100,7 +104,7 @@ class Completion:
             if status < _COMPLETE:
                 return _give_up(watch, f"the work of {name!r} ended with OpenCL error {status}")
             if status > _COMPLETE:
-                is_late = time.monotonic() - watch.started > self._deadline
+                is_late = time.perf_counter() - watch.started > self._deadline
                 return is_late and _give_up(
                     watch, f"the work of {name!r} did not end within {self._deadline:g} s"
                 )

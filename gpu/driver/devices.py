@@ -16,6 +16,7 @@ import pyopencl as cl
 
 from headrace.cores import limit_pocl_threads
 from headrace.errors import DeviceError, UsageError
+from headrace.gpu.driver.intel import packaged_platforms
 from headrace.gpu.driver.limits import Limits
 from headrace.log import get_logger
 
@@ -23,7 +24,7 @@ _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _NO_DEVICE = (
     "No OpenCL device was found. Install the driver for your hardware: intel-opencl-icd (Intel GPUs), "
     "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
-    "on Linux x86-64 also: pip install 'headrace[cpu]')."
+    "on x86-64, under Linux or Windows, also: pip install 'headrace[cpu]')."
 )
 _RUSTICL_IS_OFF = (
     "Mesa's rusticl is installed but offers no GPU until RUSTICL_ENABLE names the GPU's driver, such as "
@@ -165,9 +166,10 @@ def _announce(device: Device) -> None:
 @functools.cache
 def _discover() -> tuple[Device, ...]:
     limit_pocl_threads()
+    listed = _platforms()
     found = [
         device
-        for platform in _platforms()
+        for platform in [*listed, *packaged_platforms(listed)]
         for device in _devices_of(platform)
         if device.available and device.compiler_available
     ]

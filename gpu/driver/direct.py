@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from headrace.errors import DeviceError
 from headrace.gpu.driver.devices import Device
+from headrace.system import native
 
 _DEVICE_UUID = 0x106A
 _OPAQUE_DESCRIPTOR = 0x2060
@@ -74,7 +75,7 @@ def import_memory(device: Device, descriptor: int, size: int) -> cl.Buffer:
 @functools.cache
 def _loader() -> ctypes.PyDLL:
     """Its calls keep the GIL."""
-    return ctypes.PyDLL(cl._cl.__file__)
+    return ctypes.PyDLL(native.library_with("clEnqueueNDRangeKernel", cl._cl.__file__))
 
 
 @functools.cache

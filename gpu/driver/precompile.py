@@ -12,6 +12,8 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +23,7 @@ import pyopencl as cl
 
 from headrace.gpu.driver.devices import Device, list_devices
 from headrace.gpu.driver.programs import build_program, cache_folder
+from headrace.system import native
 
 _DRIVER_CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH")
 _POLL_SECONDS = 0.1
@@ -79,12 +82,11 @@ def _note(device: Device, program: Program) -> Path:
 @contextlib.contextmanager
 def _helper(device: Device, program: Program, tally: int) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryFile() as order:
-        pickle.dump((device.index, program.source, list(map(tuple, program.trials))), order)
+        pickle.dump((os.getpid(), device.index, program.source, list(map(tuple, program.trials))), order)
         order.seek(0)
-        command = [sys.executable, "-P", "-m", __name__]
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin at first
-        with subprocess.Popen(
-            command, stdin=order, stdout=tally, stderr=subprocess.DEVNULL, env=environment
+        with native.start_python(
+            ["-P", "-m", __name__], environment, stdin=order, stdout=tally, stderr=subprocess.DEVNULL
         ) as process:
             try:
                 yield process
@@ -93,16 +95,20 @@ def _helper(device: Device, program: Program, tally: int) -> Iterator[subprocess
 
 
 def _compile() -> None:
-    parent = os.getppid()
-    index, source, trials = pickle.load(sys.stdin.buffer)
+    parent, index, source, trials = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     device = list_devices()[index]
     program, queue = build_program(device, source), device.new_queue()
     for trial in trials:
-        if os.getppid() != parent:
-            return
         if device.is_pocl:
             _run(program, queue, Trial(*trial))
         os.write(sys.stdout.fileno(), b".")
+
+
+def _end_with(parent: int) -> None:
+    while native.is_parent_alive(parent):
+        time.sleep(_POLL_SECONDS)
+    os._exit(1)
 
 
 def _run(program: cl.Program, queue: cl.CommandQueue, trial: Trial) -> None:

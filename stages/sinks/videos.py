@@ -19,6 +19,7 @@ from headrace.stages.results.drawing import annotated, as_shown
 from headrace.stages.results.result import Result, with_pixels
 from headrace.stages.sinks.blur import Blur
 from headrace.stages.zones.places import as_classes
+from headrace.system import native
 
 log = get_logger(__name__)
 
@@ -111,6 +112,7 @@ class VideoWriter:
 
     def _new_path(self, stream: str) -> Path:
         base = _UNSAFE.sub("_", stream).encode()[:_LONGEST_STEM].decode(errors="ignore") or "stream"
+        base = f"_{base}" if native.is_device_name(base) else base
         stem, copies = base, 1
         while stem.casefold() in self._stems:
             copies += 1

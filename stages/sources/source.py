@@ -1,7 +1,6 @@
 """Where a stream's frames come from, and the settings of that one stream."""
 
 import os
-import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -149,7 +148,7 @@ class Source:
     def location(self) -> str:
         """What the decoder opens. It may hold a password."""
         if isinstance(self.target, int):
-            return str(self.target) if sys.platform == "darwin" else f"/dev/video{self.target}"
+            return f"/dev/video{self.target}"  # on other systems too, where only its number counts
         assert isinstance(self.target, str | os.PathLike)
         text = os.fspath(self.target)
         return urls.for_ffmpeg(text) if self.kind == "network" else str(urls.local_path(text).absolute())

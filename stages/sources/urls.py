@@ -34,13 +34,18 @@ def is_url(text: str) -> bool:
 
 
 def local_path(text: str) -> Path:
-    return Path(unquote(text.removeprefix("file://")) if text.startswith("file://") else text)
+    if not text.startswith("file://"):
+        return Path(text)
+    path = unquote(text.removeprefix("file://"))
+    return Path(path[1:] if Path(path[1:]).drive else path)  # as in file:///C:/videos
 
 
 def redact(text: str) -> str:
     if isinstance(text, Masked):
         text = text.shown
     if "://" not in text:
+        if Path(text).drive:
+            return text
         # A URL that went through pathlib has lost a slash, and one without its scheme is taken for a path.
         return re.sub(r"^((?:\w+:/)?[^:/]+:).*@", r"\1***@", text)
     parts = _PASSWORD.fullmatch(text)

@@ -2,12 +2,16 @@
 
 import gc
 import importlib
+import io
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from headrace.cli import status
 from headrace.errors import HeadraceError, PipelineError, SourceError
+from headrace.system import native
 
 _COMMANDS = ("run", "demo", "devices", "inspect", "bench", "tune")
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # by default, collecting takes a tenth of the start
@@ -15,6 +19,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # by default, collecting takes a tenth of
 
 class _Commands(click.Group):
     """Imports a command only when it is needed, and turns errors into a message and a status."""
+
+    def main(self, args: Sequence[str] | None = None, *others: Any, **settings: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # Windows gives a pipe an encoding of 8 bits
+        return super().main(native.command_line() if args is None else args, *others, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

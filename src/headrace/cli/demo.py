@@ -88,7 +88,7 @@ def _classify(fps: float | None, execution_settings: Mapping[str, Any]) -> None:
     labels: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     seconds_shown: dict[str, int] = {}
     with headrace.stream(model, sources, **execution_settings) as results, progress_bar(results.statistics):
-        started = time.monotonic()
+        started = time.perf_counter()
         for result in results:
             best = result.classifications[0]
             labels[result.stream][best.label] += 1
@@ -97,7 +97,7 @@ def _classify(fps: float | None, execution_settings: Mapping[str, Any]) -> None:
                 print(
                     f"{result.stream:<18} {result.time:4.1f} s  {best.score:4.0%}  {best.label}", flush=True
                 )
-        seconds = time.monotonic() - started
+        seconds = time.perf_counter() - started
 
     print("\nMost frequent labels")
     for stream, counts in sorted(labels.items()):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from headrace.cli.output import LineOutput
 from headrace.errors import UsageError
+from headrace.system import native
 
 _JSON_LINE = re.compile(rb'\{"version": \d+, "stream": ("(?:[^"\\]|\\.)*")[^\0]*\}\n')
 _UNSAFE = re.compile(r'^\.|[%\x00-\x1f\\:*?"<>|]')
@@ -104,10 +105,12 @@ class FileForEach:
         return self._open[stream]
 
     def _path_of(self, stream: str) -> Path:
-        parts = (
-            _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", part) or "%" for part in stream.split("/")
-        )
-        return self._folder / f"{'/'.join(parts)}.txt"
+        return self._folder / f"{'/'.join(map(_escaped, stream.split('/')))}.txt"
+
+
+def _escaped(name: str) -> str:
+    unsafe = re.compile(f"^.|{_UNSAFE.pattern}") if native.is_device_name(name) else _UNSAFE
+    return unsafe.sub(lambda found: f"%{ord(found[0]):02X}", name) or "%"
 
 
 def _make_folder(folder: Path) -> None:

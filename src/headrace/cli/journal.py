@@ -124,7 +124,11 @@ def _identity(source: Source, home: Path) -> Entry:
     path, size = Path(source.location), None
     with contextlib.suppress(OSError):  # its stream will say what is wrong
         size = sum(1 for _ in path.iterdir()) if path.is_dir() else path.stat().st_size
-    return {"file": os.path.relpath(os.path.realpath(path), home), "size": size}
+    real = Path(os.path.realpath(path))
+    return {
+        "file": Path(os.path.relpath(real, home) if real.drive == home.drive else real).as_posix(),
+        "size": size,
+    }
 
 
 def _checksum(path: Path) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from headrace.errors import PipelineError, UsageError
+from headrace.system import native
 
 _RESULT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt")
 
@@ -25,7 +26,7 @@ class LineOutput:
         self._started = path is None
         self._created = path is not None and not os.path.lexists(path)
         try:
-            flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if appends else 0)
+            flags = os.O_WRONLY | os.O_CREAT | native.OPEN_BINARY | (os.O_APPEND if appends else 0)
             self._descriptor = sys.stdout.fileno() if path is None else os.open(path, flags, 0o666)
         except OSError as error:
             raise UsageError(
@@ -47,14 +48,8 @@ class LineOutput:
         self.close()
 
     def lock(self) -> bool:
-        """False if another process has locked it. A file system without locks lets everyone through."""
-        import fcntl  # Windows has none
-
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-        return True
+        """False if another process has locked it."""
+        return native.try_lock(self._descriptor)
 
     def start(self) -> None:
         if not self._started and self._is_file and not self._appends:
@@ -69,9 +64,9 @@ class LineOutput:
         try:
             while written < len(data):
                 written += os.write(self._descriptor, data[written:])
-        except BrokenPipeError:
-            raise
         except OSError as error:
+            if not self._is_file and native.is_reader_gone(error):
+                raise BrokenPipeError from None
             if self._is_file and written:
                 with contextlib.suppress(OSError):
                     os.ftruncate(self._descriptor, os.lseek(self._descriptor, -written, os.SEEK_CUR))

@@ -132,7 +132,7 @@ class _Writer:
             self._records.end(stream)
 
     def write_all(self, results: Iterator["Result"]) -> bool:
-        started, frames = time.monotonic(), 0
+        started, frames = time.perf_counter(), 0
         try:
             for frames, result in enumerate(results, start=1):  # noqa: B007
                 with self._interrupts.held_off():
@@ -142,7 +142,7 @@ class _Writer:
         except headrace.HeadraceError as error:  # once frames flow, even a device's error is a failed run
             status.report(error)
             return False
-        seconds = time.monotonic() - started
+        seconds = time.perf_counter() - started
         self._records.finish(ended_well=not self._is_troubled)
         if frames:
             print(f"{frames} frames in {seconds:.1f} s, {frames / seconds:.1f} frames/s", file=sys.stderr)

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from typing import Self
 
+from headrace.system import native
+
 FAILED = 1
 UNUSABLE = 2
 INTERRUPTED = 130
@@ -66,9 +68,7 @@ class Interrupts:
         self._grace: threading.Timer | None = None
 
     def __enter__(self) -> Self:
-        self._earlier = {
-            each: signal.signal(each, self._on_signal) for each in (signal.SIGINT, signal.SIGTERM)
-        }
+        self._earlier = {each: signal.signal(each, self._on_signal) for each in native.STOP_SIGNALS}
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -91,5 +91,5 @@ class Interrupts:
     def _on_signal(self, number: int, frame: object) -> None:
         if not self._holding or self._grace is not None:
             raise KeyboardInterrupt
-        self._grace = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), number))
+        self._grace = threading.Timer(_GRACE_SECONDS, native.interrupt_main_thread, (number,))
         self._grace.start()

@@ -18,7 +18,7 @@ from headrace.checks import refusal
 from headrace.errors import PipelineError, SourceError, UsageError
 from headrace.pipeline import Statistics, StreamEvent, StreamStatistics
 from headrace.pipeline.events import Event, events_of
-from headrace.pipeline.loops import Call, Lane, Loop, current_loop, result_of
+from headrace.pipeline.loops import Call, Lane, Loop, blocking_result, current_loop, result_of
 from headrace.pipeline.outbox import Delivery
 from headrace.pipeline.requests import CLOSED, is_in_a_stage
 from headrace.pipeline.stream import Stream
@@ -328,11 +328,11 @@ class BlockingHandle(Handle):
 
     def add_stream(self, name: str, source: Origin | Source) -> None:
         """Returns without waiting for the source."""
-        self._add(name, source).result()
+        blocking_result(self._add(name, source))
 
     def remove_stream(self, name: str) -> None:
         """No result of the stream comes after this returns, and its name is free."""
-        self._remove(name).result()
+        blocking_result(self._remove(name))
 
     def predict(self, picture: OnePicture) -> Result:
         """The result for an RGB array or a picture's file, from a batch shared with the streams."""

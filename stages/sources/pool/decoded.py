@@ -22,10 +22,11 @@ from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Cursor
 from headrace.stages.sources.pool.hardware import Chooser, DecoderChoice
 from headrace.stages.sources.pool.memory import Slab, Slabs
-from headrace.stages.sources.pool.workers import Workers, send_descriptor
+from headrace.stages.sources.pool.workers import Workers
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker import messages
 from headrace.stages.sources.worker.messages import Allowance, Job, Position
+from headrace.system import native
 
 log = get_logger(__name__)
 
@@ -171,28 +172,25 @@ class DecodedReader:
             raise Disconnected(f"no decoder could be set up ({error.strerror}). {remedy}") from None
 
     async def _converse(self, stream: Intake[Capture], choice: DecoderChoice) -> messages.Ended:
-        ours, theirs = socket.socketpair()
+        ours, theirs = native.socket_pair()
         connection = trio.socket.from_stdlib_socket(ours)
-        with theirs:
-            try:
-                worker = self._workers.choose(self._deaths_seen, for_gpu=choice.gpu is not None)
-            except OSError:
-                connection.close()
-                raise
-            try:
-                await worker.hand_over(theirs)
-                theirs.close()
-                await trio.SocketStream(connection).send_all(messages.encode(self._job(stream, choice)))
-                return await self._listen(stream, ours, connection)
-            except trio.BrokenResourceError:
-                raise EOFError from None
-            finally:
-                loan, self._loan = self._loan, None
-                # Opening a URL may use up its timeout twice: to connect, and to probe.
-                patience = _CLOSING_SECONDS + (
-                    2 * self._source.timeout if self._source.kind == "network" else 0
-                )
-                self._workers.retire(worker, connection, patience, loan.end if loan else lambda: None)
+        try:
+            worker = self._workers.choose(self._deaths_seen, for_gpu=choice.gpu is not None)
+        except OSError:
+            connection.close()
+            theirs.close()
+            raise
+        try:
+            await worker.hand_over(theirs)
+            await trio.SocketStream(connection).send_all(messages.encode(self._job(stream, choice)))
+            return await self._listen(stream, ours, connection)
+        except trio.BrokenResourceError:
+            raise EOFError from None
+        finally:
+            loan, self._loan = self._loan, None
+            # Opening a URL may use up its timeout twice: to connect, and to probe.
+            patience = _CLOSING_SECONDS + (2 * self._source.timeout if self._source.kind == "network" else 0)
+            self._workers.retire(worker, connection, patience, loan.end if loan else lambda: None)
 
     async def _listen(
         self, stream: Intake[Capture], raw: socket.socket, connection: trio.socket.SocketType
@@ -239,7 +237,8 @@ class DecodedReader:
         if isinstance(slab, Slab) and (prepare := self._workers.slabs.prepare):
             await trio.to_thread.run_sync(prepare, slab.bytes, abandon_on_cancel=True)
         gpu_bytes = 0 if isinstance(slab, Slab) else slab.size
-        await send_descriptor(connection, slab.descriptor, messages.GPU_BYTES.pack(gpu_bytes))
+        await connection.wait_writable()
+        native.send_memory(raw, slab.descriptor, messages.GPU_BYTES.pack(gpu_bytes))
 
     def _new_loan(self, need: messages.NeedMemory, raw: socket.socket) -> _Loan:
         if need.on_gpu:

@@ -1,9 +1,5 @@
 """Shared memory for decoded frames, in a few long-lived slabs."""
 
-import mmap
-import os
-import sys
-import tempfile
 import weakref
 from collections.abc import Callable
 from typing import Protocol
@@ -14,6 +10,7 @@ from numpy.typing import NDArray
 from headrace.gpu.pictures.pixels import Pixels
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker.messages import MOST_LEASES, Allowance
+from headrace.system import native
 
 POOL_BYTES = 2**30  # shared among the open streams
 STREAM_BYTES = 2**27
@@ -46,17 +43,12 @@ class AnySlab(Protocol):
 
 
 class Slab:
-    """Memory without a name, so it needs no room in /dev/shm and goes with the last process that maps it."""
+    """Memory on the host, which goes with the last process that maps it."""
 
     def __init__(self, size: int) -> None:
-        if sys.platform == "linux":
-            self.descriptor = os.memfd_create("headrace-frames")
-        else:
-            with tempfile.TemporaryFile() as file:
-                self.descriptor = os.dup(file.fileno())
-        self.close = weakref.finalize(self, os.close, self.descriptor)
-        os.ftruncate(self.descriptor, size)
-        self.bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)
+        self.descriptor, mapping = native.new_memory(size)
+        self.close = weakref.finalize(self, native.close_memory, self.descriptor)
+        self.bytes = np.frombuffer(mapping, np.uint8)
         self.size = size
 
     def part(self, offset: int, size: int) -> NDArray[np.uint8]:

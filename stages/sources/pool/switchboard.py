@@ -1,11 +1,14 @@
-"""Listens to all decode jobs at once. Waking a task for each frame would double the host's work."""
+"""Listens to the sockets of decode jobs."""
 
+import contextlib
 import selectors
 import socket
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
+
+from headrace.system import native
 
 T = TypeVar("T")
 
@@ -14,8 +17,28 @@ _PATIENCE_WITH_FILES = 2  # times as long, while no live job waits
 
 
 class Switchboard:
+    """Each job's own task waits for its socket."""
+
+    async def run(self) -> None:
+        pass
+
+    async def listen(self, connection: socket.socket, hear: Callable[[], T | None], is_live: bool) -> T:
+        """Call `hear` whenever the connection can be read, until it returns something or raises."""
+        while True:
+            await trio.lowlevel.wait_readable(connection)
+            with contextlib.suppress(BlockingIOError):  # readiness is only a hint
+                if (answer := hear()) is not None:
+                    return answer
+
+    def close(self) -> None:
+        pass
+
+
+class _EpollSwitchboard(Switchboard):
+    """One task waits for all. Waking a task for each frame would double the host's work."""
+
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
+        self._selector: Any = selectors.DefaultSelector()
         self._live_jobs = 0
 
     async def run(self) -> None:
@@ -27,7 +50,6 @@ class Switchboard:
             await trio.sleep(pause if self._live_jobs else _PATIENCE_WITH_FILES * pause)
 
     async def listen(self, connection: socket.socket, hear: Callable[[], T | None], is_live: bool) -> T:
-        """Call `hear` whenever the connection can be read, until it returns something or raises."""
         heard: list[T | Exception] = []
         done = trio.Event()
 
@@ -53,3 +75,7 @@ class Switchboard:
 
     def close(self) -> None:
         self._selector.close()
+
+
+def new_switchboard() -> Switchboard:
+    return _EpollSwitchboard() if native.has_linux_extras() else Switchboard()

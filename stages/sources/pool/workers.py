@@ -1,11 +1,10 @@
 """The pool of decode worker processes."""
 
-import array
 import contextlib
 import os
 import socket
-import subprocess
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -15,21 +14,17 @@ from headrace.cores import usable_cores
 from headrace.log import get_logger
 from headrace.stages.sources.pool.hardware import Hardware
 from headrace.stages.sources.pool.memory import Slabs
-from headrace.stages.sources.pool.switchboard import Switchboard
+from headrace.stages.sources.pool.switchboard import new_switchboard
+from headrace.system import native
 
 log = get_logger(__name__)
 
 WORKER_MODULE = "headrace.stages.sources.worker.main"
 _EXIT_SECONDS = 0.5
+_MOST_IN_TRANSIT = 8  # sockets, so that sending one never has to wait: macOS would refuse it instead
 _SOLITARY_WORKERS = 8  # for streams that have been in one worker's death; after a second there is always one
 # A frame on its way to shared memory would push the decoder's reference frames out of the core's cache.
 _COPY_PAST_THE_CACHE = {"GLIBC_TUNABLES": "glibc.cpu.x86_non_temporal_threshold=0x20000"}
-
-
-async def send_descriptor(connection: trio.socket.SocketType, descriptor: int, note: bytes = b".") -> None:
-    await connection.sendmsg(
-        [note], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]).tobytes())]
-    )
 
 
 async def _wait_for_hang_up(connection: trio.socket.SocketType) -> None:
@@ -48,31 +43,43 @@ class Worker:
         self.is_solitary = is_solitary
         self.is_for_gpu = False
         self.jobs = 0
-        self._lock = trio.Lock()
-        ours, theirs = socket.socketpair()
-        self.control = trio.socket.from_stdlib_socket(ours)
-        # A fresh interpreter never runs the user's script. Its own session keeps Ctrl-C for the parent.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            WORKER_MODULE,
-            str(theirs.fileno()),
-            str(os.getpid()),
-        ]
+        self._in_transit, self._room = deque[socket.socket](), trio.Semaphore(_MOST_IN_TRANSIT)
+        self._raw_control, theirs = native.socket_pair()
+        self.control = trio.socket.from_stdlib_socket(self._raw_control)
         with theirs:
-            self.process = subprocess.Popen(
-                command,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-                env={**_COPY_PAST_THE_CACHE, **os.environ, "PYTHONPATH": _module_path()},
+            # A fresh interpreter never runs the user's script.
+            self.process = native.start_python_with_socket(
+                ["-P", "-m", WORKER_MODULE, str(os.getpid())],
+                {**_COPY_PAST_THE_CACHE, **os.environ, "PYTHONPATH": _module_path()},
+                theirs,
             )
 
     async def hand_over(self, connection: socket.socket) -> None:
-        async with self._lock:
-            await send_descriptor(self.control, connection.fileno())
+        """Our copy is closed once the worker has its own, or will never have."""
+        with contextlib.ExitStack() as unless_sent:
+            unless_sent.enter_context(connection)
+            await self._room.acquire()
+            unless_sent.callback(self._room.release)
+            if self.control.fileno() < 0:
+                raise trio.ClosedResourceError
+            native.send_socket(self._raw_control, connection, self.process.pid)
+            self._in_transit.append(connection)
+            unless_sent.pop_all()
+
+    async def collect_receipts(self) -> None:
+        """Until it hangs up."""
+        with contextlib.suppress(OSError):
+            while receipts := await self.control.recv(_MOST_IN_TRANSIT):
+                self._let_go(len(receipts))
+
+    def close(self) -> None:
+        self.control.close()
+        self._let_go(len(self._in_transit))
+
+    def _let_go(self, sockets: int) -> None:
+        for _ in range(sockets):
+            self._in_transit.popleft().close()
+            self._room.release()
 
 
 def _module_path() -> str:
@@ -89,7 +96,7 @@ class Workers:
         self._nursery = nursery
         self._workers: list[Worker] = []
         self.size = usable_cores()
-        self.slabs, self.switchboard = Slabs(), Switchboard()
+        self.slabs, self.switchboard = Slabs(), new_switchboard()
         self.hardware = Hardware()
         nursery.start_soon(self.switchboard.run)
         nursery.start_soon(self.hardware.balance.run)
@@ -149,13 +156,13 @@ class Workers:
 
     async def _mind(self, worker: Worker) -> None:
         try:
-            await _wait_for_hang_up(worker.control)
+            await worker.collect_receipts()
         finally:
             self._workers.remove(worker)
             _hang_up(worker.control)
             with trio.move_on_after(_EXIT_SECONDS, shield=True):
                 await _wait_for_hang_up(worker.control)
-            worker.control.close()
+            worker.close()
             worker.process.kill()
             with trio.move_on_after(_EXIT_SECONDS, shield=True):
                 while worker.process.poll() is None:

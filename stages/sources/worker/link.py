@@ -2,9 +2,8 @@
 
 import contextlib
 import mmap
-import os
 import pickle
-import select
+import selectors
 import socket
 import time
 from collections import deque
@@ -26,9 +25,11 @@ from headrace.stages.sources.worker.messages import (
     run_length,
 )
 from headrace.stages.sources.worker.pixels import Planes
+from headrace.system import native
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
 _CORES_FOR_EACH_COPIER = 6
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # these two need no descriptor
 
 
 class HungUp(BaseException):
@@ -38,8 +39,8 @@ class HungUp(BaseException):
 class PipelineLink:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
-        self._poller = select.poll()
-        self._poller.register(connection, select.POLLIN)
+        self._poller = _Selector()
+        self._poller.register(connection, selectors.EVENT_READ)
         self._memory = memoryview(b"")
         self._gpu_memory: GpuMemory | None = None  # in its place
         self._can_share_gpu = True
@@ -52,8 +53,8 @@ class PipelineLink:
         self._run_length, self._run_is_due = 1, 0.0
 
     def receive_job(self) -> Job:
-        (size,) = HEADER.unpack(self._receive(HEADER.size, socket.MSG_WAITALL))
-        job: Job = pickle.loads(self._receive(size, socket.MSG_WAITALL))
+        (size,) = HEADER.unpack(self._receive_all(HEADER.size))
+        job: Job = pickle.loads(self._receive_all(size))
         return job
 
     def send(self, message: Message) -> None:
@@ -72,7 +73,7 @@ class PipelineLink:
 
     def listen(self, seconds: float | None = 0.0) -> None:
         """Collect returned leases and notice a hang-up, waiting at most so long for either."""
-        if self._poller.poll(None if seconds is None else seconds * 1000):
+        if self._poller.select(seconds):
             self._free += self._receive()
 
     def store(self, planes: Planes | GpuPlanes, allowance: Allowance) -> int:
@@ -115,6 +116,12 @@ class PipelineLink:
             with contextlib.suppress(DeviceError):  # a context that has failed writes no more
                 memory.close()
 
+    def wait_for_hang_up(self) -> None:
+        """Closing with leases unread would reset the connection, and on Windows lose our last words."""
+        with contextlib.suppress(HungUp):
+            while True:
+                self._receive()
+
     def _get_memory(self, frame_bytes: int, allowance: Allowance, gpu: int | None) -> None:
         self._flush()
         self.release_memory()
@@ -131,19 +138,20 @@ class PipelineLink:
 
     def _map(self, need: NeedMemory, gpu: int | None) -> None:
         self.send(need)
-        descriptors: list[int] = []
-        while not descriptors:  # leases that come first belong to the old memory
-            data, descriptors, _, _ = socket.recv_fds(self._socket, 1024, 1)
-            if not data:
-                raise HungUp
-        (gpu_bytes,) = GPU_BYTES.unpack(data[-GPU_BYTES.size :])
+        try:  # leases that come first belong to the old memory
+            received = native.receive_memory(self._socket, GPU_BYTES.size)
+        except OSError:
+            raise HungUp from None
+        if received is None:
+            raise HungUp
+        descriptor, (gpu_bytes,) = received[0], GPU_BYTES.unpack(received[1])
         try:
             if gpu is not None and gpu_bytes:
-                self._gpu_memory = GpuMemory(gpu, descriptors[0], gpu_bytes)
+                self._gpu_memory = GpuMemory(gpu, descriptor, gpu_bytes)
             else:
-                self._memory = memoryview(mmap.mmap(descriptors[0], need.block_bytes * need.blocks))
+                self._memory = memoryview(native.map_memory(descriptor, need.block_bytes * need.blocks))
         finally:
-            os.close(descriptors[0])
+            native.close_memory(descriptor)
 
     def _flush(self) -> None:
         if self._gpu_memory is not None:
@@ -177,9 +185,15 @@ class PipelineLink:
         except OSError:
             raise HungUp from None
 
-    def _receive(self, size: int = 256, flags: int = 0) -> bytes:
+    def _receive_all(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            data += self._receive(size - len(data))
+        return data
+
+    def _receive(self, size: int = 256) -> bytes:
         try:
-            data = self._socket.recv(size, flags)
+            data = self._socket.recv(size)
         except OSError:
             raise HungUp from None
         if not data:

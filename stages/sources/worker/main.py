@@ -1,6 +1,6 @@
-"""A decode worker: `python -m headrace.stages.sources.worker.main SOCKET PARENT_PID`.
+"""A decode worker: `python -m headrace.stages.sources.worker.main PARENT_PID`, started with a socket.
 
-Each descriptor that arrives on the socket is a job, and gets a thread. Sources never appear among the
+Each socket that arrives on that one is a job, and gets a thread and a receipt. Sources never appear among the
 arguments, where other users could read their passwords.
 """
 
@@ -15,20 +15,19 @@ from headrace.errors import SourceError
 from headrace.stages.sources.worker.emitter import Emitter
 from headrace.stages.sources.worker.link import HungUp, PipelineLink
 from headrace.stages.sources.worker.playback import play
+from headrace.system import native
 
-# Files are decoded flat out on every core, which would keep the process that feeds the device waiting.
-_NICENESS = 5
 _GOODBYE_SECONDS = 0.3  # for readers to take leave of their cameras
 
 
-def run_job(descriptor: int) -> None:
-    with socket.socket(fileno=descriptor) as connection, contextlib.suppress(HungUp):
+def run_job(connection: socket.socket) -> None:
+    with connection, contextlib.suppress(HungUp):
         connection.setblocking(True)
         link = PipelineLink(connection)
         emitter = Emitter(link.receive_job(), link)
-        is_heavy = not emitter.job.live and emitter.job.gpu is None
-        if is_heavy and sys.platform == "linux":  # where it applies to this thread alone
-            os.nice(_NICENESS)
+        if not emitter.job.live and emitter.job.gpu is None:
+            # Files are decoded flat out on every core, while the process that feeds the device must not wait.
+            native.lower_thread_priority()
         try:
             play(emitter)
         except SourceError as error:
@@ -39,23 +38,24 @@ def run_job(descriptor: int) -> None:
             emitter.fail(SourceError(f"its decoder raised {type(error).__name__}: {text}"))
         finally:
             link.release_memory()
+        link.wait_for_hang_up()
 
 
 def serve(control: socket.socket, parent: int) -> None:
     # The socket may outlive the parent, in a process that the parent has forked.
     control.settimeout(1.0)
-    while os.getppid() == parent:
+    while native.is_parent_alive(parent):
         with contextlib.suppress(TimeoutError):
-            data, descriptors, _, _ = socket.recv_fds(control, 1, 1)
-            if not data:
+            if (connection := native.receive_socket(control)) is None:
                 return
-            for descriptor in descriptors:
-                threading.Thread(target=run_job, args=(descriptor,), daemon=True).start()
+            control.send(b".")
+            threading.Thread(target=run_job, args=(connection,), daemon=True).start()
 
 
 def main() -> None:
-    control = socket.socket(fileno=int(sys.argv[1]))
-    serve(control, int(sys.argv[2]))
+    control = native.socket_from_parent()
+    with contextlib.suppress(ConnectionError):
+        serve(control, int(sys.argv[1]))
     deadline = time.monotonic() + _GOODBYE_SECONDS
     while threading.active_count() > 1 and time.monotonic() < deadline:
         time.sleep(0.005)

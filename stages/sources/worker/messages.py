@@ -14,7 +14,7 @@ from headrace.stages.pictures.layout import PictureLayout
 HEADER = struct.Struct("=I")
 GPU_BYTES = struct.Struct("=Q")  # comes with a descriptor: the size of GPU memory, or 0 for the host's
 _LONGEST_RUN = 32
-MOST_LEASES = 128
+MOST_LEASES = 128  # higher bytes are left to `native.send_memory`
 _SPARE_BYTES = 2**23
 
 

@@ -4,8 +4,6 @@ import contextlib
 import errno
 import itertools
 import re
-import sys
-from pathlib import Path
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -66,21 +64,6 @@ def sends_jpegs(job: Job) -> bool:
         start = b"".join(map(bytes, itertools.islice(container.demux(), 2)))
         return bool(_JPEG_AFTER_TEXT.match(start))
     return False
-
-
-def open_camera(job: Job, hwaccel: HWAccel | None) -> InputContainer:
-    is_mac = sys.platform == "darwin"
-    # A camera that has worked may be plugged in again.
-    kind = BrokenOff if job.resume else SourceError
-    if not is_mac and not Path(job.location).exists():
-        raise kind(f"there is no device {job.location}. Check that the camera is plugged in")
-    options = {**({"framerate": "30"} if is_mac else {}), **job.options}
-    try:
-        return open_container(job.location, options, "avfoundation" if is_mac else "v4l2", hwaccel=hwaccel)
-    except (OSError, av.FFmpegError) as error:
-        raise (BrokenOff if error.errno == errno.EBUSY else kind)(
-            f"{error.strerror}. Check that this user may open the camera, and that no other program has it"
-        ) from None
 
 
 def reason(error: OSError | av.FFmpegError, job: Job) -> str:

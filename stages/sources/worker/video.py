@@ -34,9 +34,11 @@ from headrace.stages.sources.worker.options import unused_options
 from headrace.stages.sources.worker.pixels import Planes, planes_of, planes_on_gpu
 from headrace.stages.sources.worker.tape import Tape
 from headrace.stages.sources.worker.thinning import Thinning, can_thin
+from headrace.stages.sources.worker.webcams import open_webcam
 
 _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg makes up 25 frames a second for these
 _DEMUX_ERRORS_IN_A_ROW = 100
+_WEBCAM_PAUSE = 0.004
 _LONGEST_OVERRUN = 1.0  # seconds by which a recording may outlast its header's word
 _MADE_UP_DURATION = 7 * 24 * 3600.0
 _MADE_UP_SIZES = {2**bits - 1 for bits in (31, 32, 63)} | {10**digits - 1 for digits in range(8, 19)}
@@ -90,7 +92,7 @@ class Video:
         if job.kind == "file":
             return open_file(Path(job.location), job.options, self._format_name, self._hwaccel)
         if job.kind == "camera":
-            return network.open_camera(job, self._hwaccel)
+            return open_webcam(job, self._hwaccel)
         return network.open_url(job, self._format_name, self._hwaccel)
 
     def _prepare(self) -> None:
@@ -188,6 +190,9 @@ class Video:
                         yield step
                 break
             except (OSError, av.FFmpegError) as error:
+                if self._job.kind == "camera" and isinstance(error, BlockingIOError):
+                    self._emitter.link.listen(_WEBCAM_PAUSE)  # AVFoundation does not wait for a frame
+                    continue
                 if not is_file or not isinstance(error, av.error.InvalidDataError):
                     raise
                 if (errors := errors + 1) > _DEMUX_ERRORS_IN_A_ROW:

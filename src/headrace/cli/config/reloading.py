@@ -15,6 +15,7 @@ from headrace.cli import status
 from headrace.cli.job import Job
 from headrace.errors import HeadraceError
 from headrace.pipeline.stream import ENDED
+from headrace.system import native
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +30,13 @@ class Reloader:
         self._has_added = self._is_closed = False
 
     def __enter__(self) -> Self:
-        self._earlier = signal.signal(signal.SIGHUP, lambda number, frame: self._requests.put(True))
+        if native.RELOAD_SIGNAL is not None:
+            self._earlier = signal.signal(native.RELOAD_SIGNAL, lambda *_: self._requests.put(True))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        signal.signal(signal.SIGHUP, self._earlier)
+        if native.RELOAD_SIGNAL is not None:
+            signal.signal(native.RELOAD_SIGNAL, self._earlier)
 
     @contextlib.contextmanager
     def serving(
