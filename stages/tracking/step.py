@@ -45,7 +45,8 @@ class Step:
         in_order, steps, unwatched = clocks[0], clocks[1], clocks[2]
         # What was there in the last frame is not missing just because frames are far apart.
         was_missed = tracks.unseen_for > 0
-        own_frames = np.where(was_missed & (tracks.unseen_for + steps > self._lost_seconds), -1.0, in_order)
+        tracks.missing_for[:] = (tracks.missing_for + steps) * was_missed
+        own_frames = np.where(tracks.missing_for > self._lost_seconds, -1.0, in_order)
         tracks.unseen_for += np.where(was_missed, unwatched, steps)  # still frames went on showing the others
         tracks.advance(seconds := np.minimum(steps, _LONGEST_STEP))
         size, spread = size_of(tracks.box), tracks.variance + tracks.jitter + _LEAST_SPREAD

@@ -11,7 +11,7 @@ from headrace.stages.pictures.overlap import Flags, Floats, Indices
 TAIL = 6.0  # Student's degrees of freedom: a detector's errors are often far larger than its usual ones
 _WANDER = np.array([[0.007], [0.004], [0.015], [0.003]])  # variance a second, that no speed explains
 
-NO_TRACKS: Floats = np.empty((45, 0))
+NO_TRACKS: Floats = np.empty((46, 0))
 
 
 def measured(corners: Floats) -> Floats:
@@ -44,6 +44,7 @@ class Tracks:
         self.agility = table[28:32]  # how much the variance of the speed grows in a second
         self.last_miss = table[32:36]  # in deviations
         self.lessons = table[36:45]  # sums for Habits: of squared misses, of each times the last, and of ones
+        self.missing_for = table[45]  # the seconds since the first frame that lacked it
 
     def advance(self, seconds: Floats) -> None:
         seconds = seconds[None].repeat(4, 0)  # broadcasting would cost more, in each of the calls below

@@ -88,7 +88,7 @@ def assert_each_keeps_one_id(results):
 
 
 def busy_scene(seed):
-    """Things come, go, cross and flicker."""
+    """Things come, go, cross and flicker. With an odd seed, their classes waver too."""
     random = np.random.default_rng(seed)
     starts, speeds = random.uniform(0, 600, (12, 2)), random.uniform(-150, 150, (12, 2))
     spans = np.sort(random.uniform(0, 6, (12, 2)))
@@ -96,7 +96,11 @@ def busy_scene(seed):
         frame(
             time,
             *(
-                thing(*starts[index] + speeds[index] * time + random.normal(0, 2, 2), name=str(index))
+                thing(
+                    *starts[index] + speeds[index] * time + random.normal(0, 2, 2),
+                    name=str(index),
+                    class_id=seed % 2 * (index % 3 + (time % 1 > 0.75)),
+                )
                 for index in range(12)
                 if spans[index, 0] <= time < spans[index, 1] and random.random() < 0.9
             ),
@@ -176,6 +180,22 @@ def test_lost_seconds_counts_presentation_time(rate, lost_seconds, last_id, ends
     results = tracked(frames, lost_seconds=lost_seconds)
     assert ids(results)[-1] == [last_id]
     assert [result.time - 1 / rate for result in results if result.ended_tracks] == pytest.approx(ends)
+
+
+@pytest.mark.parametrize("rate", [2, 5, 25])
+def test_an_object_is_missing_from_the_first_frame_that_lacks_it(rate):
+    def after(missed):
+        return ids(
+            tracked([frame(n / rate, *[thing(0)] * (not 1 < n < 2 + missed)) for n in range(3 + missed)])
+        )
+
+    assert (after(rate)[-1], after(rate + 1)[-1]) == ([1], [None])
+
+
+def test_an_object_that_was_missed_is_not_waited_for_across_a_long_step():
+    assert ids(tracked([frame(0, thing(0)), frame(0.2, thing(0)), frame(0.4), frame(1.5, thing(0))]))[-1] == [
+        None
+    ]
 
 
 def test_with_no_lost_seconds_a_track_ends_at_its_first_miss():
@@ -305,6 +325,13 @@ def test_a_wavering_class_keeps_its_id_and_a_neighbour_of_another_class_does_not
     assert_each_keeps_one_id(tracked([frame(i / 10, thing(3 * i, class_id=i // 2 % 2)) for i in range(12)]))
     frames = [frame(0, thing(0)), frame(0.1, thing(0)), frame(0.2, thing(20, class_id=1))]
     assert ids(tracked(frames))[-1] == [None]
+
+
+def test_a_box_that_changes_class_keeps_its_id_beside_a_weak_one_of_its_old_class():
+    frames = [frame(n / 10, thing(0, class_id=7 if n < 5 else 2)) for n in range(8)]
+    assert_each_keeps_one_id(
+        tracked(frames, [[thing(1, class_id=7, score=0.2)] * (n >= 5) for n in range(8)])
+    )
 
 
 def test_a_crowd_of_300_an_empty_frame_and_boxes_without_area():

@@ -112,6 +112,19 @@ def test_crops_read_the_frame_on_the_device_in_a_batch_with_uploads(nvdec, tmp_p
     assert run.ends["cuda"].decoder == KEPT and not downloads
 
 
+def test_appearance_reads_the_frame_on_the_device(nvdec, tmp_path, downloads, monkeypatch):
+    monkeypatch.setattr(staging, "needs_staging", lambda device: True)
+    apart, swapped = [(10, 20, 0), (70, 20, 1)], [(10, 20, 1), (70, 20, 0)]
+    frames = [scene(each).repeat(4, 0).repeat(4, 1) for each in [apart] * 3 + [[]] * 12 + [swapped]]
+    source = Source(write(tmp_path / "squares.mp4", frames, rate=4), hwaccel="cuda")
+    tracker = headrace.Tracker(appearance=headrace.load(colour_classifier(), preset="raw", fit="stretch"))
+    run = Run(square_finder(), {"cuda": source}, track=tracker, **OPENCL)
+    last = sorted(run.in_order[-1].detections, key=lambda each: each.box)
+    first = sorted(run.in_order[1].detections, key=lambda each: each.box)
+    assert [each.track_id for each in last] == [each.track_id for each in reversed(first)] != [None, None]
+    assert run.ends["cuda"].decoder == KEPT and not downloads
+
+
 def test_nested_and_aligned_crops_read_the_frame_on_the_device(nvdec, tmp_path, downloads, monkeypatch):
     monkeypatch.setattr(staging, "needs_staging", lambda device: True)
     frames = [crowd([(8 + 2 * step, 8, 40 * step)]).repeat(2, 0).repeat(2, 1) for step in range(6)]
