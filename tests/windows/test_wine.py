@@ -152,7 +152,7 @@ def test_the_command_serves_its_preview_keeps_its_lock_and_obeys_ctrl_c(wine, he
             "--resume",
         ]
         with Terminal(
-            [*command, "--video", "videos", "--preview", str(port)], here, wine.variables
+            [*command, "--video", "videos", "--preview-port", str(port)], here, wine.variables
         ) as terminal:
             terminal.wait_for(lambda: len(lines_of(here / "out.jsonl")) > 40)
             with urllib.request.urlopen(f"http://{HOST}:{port}/state") as answer:
