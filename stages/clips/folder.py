@@ -70,8 +70,9 @@ class Folder:
         room = limit - sum(being_written.values()) - sum(size for _, size, _ in clips)
         for _, size, path in sorted(clips):
             if room < wanted:
-                path.unlink(missing_ok=True)
-                room += size
+                with contextlib.suppress(PermissionError):  # Windows keeps a clip that is being played
+                    path.unlink(missing_ok=True)
+                    room += size
         return min(room, wanted)
 
 

@@ -178,3 +178,39 @@ def test_workers_end_with_a_program_that_is_killed(wine, camera_clip, tmp_path):
         )
         script.kill()
         wait_for(lambda: not wine.processes())
+
+
+def test_names_paths_and_options_as_windows_has_them(wine, here):
+    door = windows_path((here / "a.mp4").rename(here / "me@home.mp4"))
+    address = "file:///" + door.replace("\\", "/")
+    (here / "job.toml").write_text(
+        f"""version = 1
+        model = "blobs.onnx"
+        track = true
+        output = {{ file = 'tracks\\', format = "mot", video = "videos" }}
+        [sources]
+        aux = '{door}'
+        address = {{ target = '{address}', options = {{ probesize = 5000, no_such = 1 }} }}
+        missing = 'C:\\you@home.mp4'
+        webcam = 0
+        [sources.blobs]
+        target = "blobs.mp4"
+        clips = "clips"
+        zones = [{{ name = "right", polygon = [[0.5, 0], [1, 0], [1, 1], [0.5, 1]] }}]
+        """
+    )
+    _, errors = run([*wine.headrace, "run", "--config", "job.toml"], here, wine.variables, status=1)
+    assert "options=no_such " in errors and "Cannot read C:\\you@home.mp4: there is no such file" in errors
+    assert "Cannot read camera 0: there is no such camera" in errors
+    assert lines_of(here / "tracks" / "%61ux.txt") == lines_of(here / "tracks" / "address.txt") != []
+    assert len(pictures_of(here / "videos" / "_aux.mp4")) == 10
+    assert [len(pictures_of(clip)) for clip in (here / "clips").iterdir()] == [20]
+
+
+def test_a_password_is_not_taken_for_a_variable(wine, tmp_path):
+    script = "from headrace.system import native; print(*native.command_line())"
+    for name in ("[1].mp4", "[2].mp4"):
+        (tmp_path / name).touch()
+    words = ["rtsp://me:pa$$w%%rd@door/?", "[?].mp4", "*.avi"]
+    printed, _ = run([*wine.python, "-c", script, *words], tmp_path, wine.variables)
+    assert printed.split() == [words[0], "[1].mp4", "[2].mp4", "*.avi"]

@@ -147,7 +147,7 @@ class Records:
             raise UsageError("--format events needs zones or lines. Give them in a file, with --config.")
         if self._format != "mot":
             return OneFile(path, job.inputs)
-        names_a_folder = path is not None and (path.is_dir() or str(job.output.file).endswith("/"))
+        names_a_folder = path is not None and (path.is_dir() or str(job.output.file).endswith(("/", os.sep)))
         if len(job.sources) == 1 and not job.folders and not names_a_folder and not job.can_change:
             return OneFile(path, job.inputs, only=next(iter(job.sources)))
         if path is None:

@@ -33,7 +33,7 @@ def download(url: str) -> Path:
 
 
 def _is_inside(parts: Sequence[str]) -> bool:
-    return not any(part in ("", ".", "..") or "\\" in part for part in parts)
+    return not any(part in ("", ".", "..") or "\\" in part or Path(part).drive for part in parts)
 
 
 def _with_external_data(cached: Path, repository: str, file: str) -> Path:
