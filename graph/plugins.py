@@ -61,7 +61,7 @@ def _find_backend(name: str) -> Backend:
 
 def _onnxruntime() -> Backend:
     if importlib.util.find_spec("onnxruntime") is None:
-        raise UsageError("The onnxruntime backend is not installed. Run: pip install 'headrace[onnxruntime]'")
+        raise UsageError('The onnxruntime backend is not installed. Run: pip install "headrace[onnxruntime]"')
     from headrace.graph.onnxruntime_backend import OnnxRuntimeBackend
 
     return OnnxRuntimeBackend()

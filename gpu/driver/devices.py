@@ -24,7 +24,7 @@ _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _NO_DEVICE = (
     "No OpenCL device was found. Install the driver for your hardware: intel-opencl-icd (Intel GPUs), "
     "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
-    "on x86-64, under Linux or Windows, also: pip install 'headrace[cpu]')."
+    'on x86-64, under Linux or Windows, also: pip install "headrace[cpu]").'
 )
 _RUSTICL_IS_OFF = (
     "Mesa's rusticl is installed but offers no GPU until RUSTICL_ENABLE names the GPU's driver, such as "

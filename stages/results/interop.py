@@ -19,7 +19,7 @@ def to_supervision(detections: Sequence[Detection]) -> "supervision.Detections":
         import supervision
     except ImportError as error:
         raise UsageError(
-            f"Cannot import supervision: {error}. Install it: pip install 'headrace[supervision]'"
+            f'Cannot import supervision: {error}. Install it: pip install "headrace[supervision]"'
         ) from None
     masks = [each.mask.to_array() for each in detections if each.mask is not None]
     data: dict[str, Any] = {"class_name": np.array([each.label for each in detections], str)}

@@ -93,7 +93,8 @@ def test_the_tracking_demo(wine, tmp_path):
     assert windows[:-1] == linux[:-1] and any("#" in line for line in windows)
 
 
-def test_two_files_with_tracking_and_videos(wine, here):
+def test_two_files_with_tracking_and_videos(wine, here, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_DIRS", str(here))  # so that both write labels in the font that Pillow brings
     printed = on_both(wine, here, "run", "blobs.onnx", "blobs.mp4", "a.mp4", "--track", "--video", "{system}")
     windows, linux = (
         sorted(map(json.loads, text.splitlines()), key=lambda each: (each["stream"], each["frame"]))

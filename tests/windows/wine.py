@@ -13,6 +13,8 @@ from tests.streaming.watching import is_gone
 from tests.support.paths import ROOT
 
 _PYTHON = "python=3.12"
+# Programs from a newer Rust need bcryptprimitives.dll, which Wine 8 lacks. That also rules out hf-xet.
+_SAFETENSORS = "safetensors<0.4.3"
 _MARK = "HEADRACE_TEST_RUN"
 
 
@@ -33,6 +35,7 @@ class Wine:
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",  # NumPy needs Microsoft's C library
             "PYTHONPATH": windows_path(ROOT),  # for `tests`; Headrace itself lies a level further down
+            "HF_HUB_DISABLE_XET": "1",
             _MARK: self._run,
         }
 
@@ -48,7 +51,9 @@ class Wine:
             self._call("wine", base / "python.exe", "-m", "venv", windows_path(self._folder / "venv"))
         pip = [*self.python, "-m", "pip", "--quiet"]
         self._call(*pip, "uninstall", "--yes", "headrace")
-        self._call(*pip, "install", "--no-compile", f"{windows_path(wheel)}[cpu,demo]")
+        self._call(
+            *pip, "install", "--no-compile", f"{windows_path(wheel)}[cpu,demo]", "pytest", _SAFETENSORS
+        )
 
     def processes(self):
         """Ours that are still there. Wine's processes are not their parents' children."""

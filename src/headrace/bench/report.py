@@ -87,7 +87,7 @@ def check_outputs(json_path: Path | None, plot_path: Path | None, inputs: Sequen
     if plot_path is not None and plot_path.suffix.lower() not in _PLOT_SUFFIXES:
         raise UsageError(f"--plot {plot_path} has an unknown suffix. Use one of {', '.join(_PLOT_SUFFIXES)}.")
     if plot_path is not None and importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("--plot needs matplotlib. Install it: pip install 'headrace[plot]'")
+        raise UsageError('--plot needs matplotlib. Install it: pip install "headrace[plot]"')
     outputs = [path for path in (json_path, plot_path) if path is not None]
     for path in outputs:
         if path.is_dir() or not path.parent.is_dir():
