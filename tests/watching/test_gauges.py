@@ -19,13 +19,15 @@ def clock(monkeypatch):
     return clock
 
 
-def statistics(delivered, busy_seconds={}, dropped=0, unread=0):  # noqa: B006
-    zeros = dict.fromkeys(["received", "skipped", "failed", "in_flight", "damaged", "reconnects"], 0)
+def statistics(delivered, busy_seconds={}, dropped=0, unread=0, in_flight=0):  # noqa: B006
+    zeros = dict.fromkeys(["skipped", "failed", "damaged", "reconnects"], 0)
     same = {**zeros, "source": "", "state": "running", "total": None, "decoder": None, "error": None}
     streams = {
         name: StreamStatistics(
             name=name,
+            received=count + dropped + in_flight,
             delivered=count,
+            in_flight=in_flight,
             latency_seconds=count / 4,
             dropped=dropped,
             dropped_by_reason={},
@@ -70,17 +72,24 @@ def test_a_pause_or_a_new_stream_of_the_same_name_starts_a_rate_afresh(clock):
         ("gpu", {"collect": 0.6, "head": 0.3}, {"drops": 5}, "model"),
         ("gpu", {"collect": 0.2}, {"unread": 2}, "consumer"),
         ("cpu", {"subgraph 1": 0.5, "subgraph 2": 0.45}, {"own_cores": 1}, "model"),
+        ("cpu", {"collect": 0.95}, {"own_cores": 0.5, "decoding": 1}, "decoding"),
+        ("cpu", {"collect": 0.95}, {"own_cores": 0.5, "decoding": 1, "read_ahead": 100}, "model"),
         ("cpu", {"collect": 0.1, "mine": 0.99}, {}, "mine"),
         ("cpu", {"collect": 0.1}, {"has_lossless": True}, "decoding"),
         ("elsewhere", {"collect": 0.5}, {"has_lossless": True, "own_cores": 1}, "decoding"),
     ],
 )
-def test_the_verdict_names_what_is_at_its_limit(clock, home, busy, circumstances, limit):
+def test_the_verdict_names_what_is_at_its_limit(clock, monkeypatch, home, busy, circumstances, limit):
     meters, get = Gauges(), circumstances.get
     clock.own_cores = get("own_cores", 0.1)
+    worker = types.SimpleNamespace(
+        pid=1, cmdline=lambda: [gauges.WORKER_MODULE], cpu_times=lambda: (get("decoding", 0) * clock.now, 0)
+    )
+    monkeypatch.setattr(gauges.psutil.Process, "children", lambda _: [worker])
     for clock.now in range(5):
         seconds = {name: share * clock.now for name, share in busy.items()}
-        now = statistics({"a": 10 * clock.now}, seconds, get("drops", 0) * clock.now, get("unread", 0))
+        dropped, ahead = (get(rate, 0) * clock.now for rate in ("drops", "read_ahead"))
+        now = statistics({"a": 10 * clock.now}, seconds, dropped, get("unread", 0), ahead)
         meters.sample(now, [])
     verdict = meters.verdict(meters.loads(now, home), home, has_lossless=get("has_lossless", False))
     assert verdict.load == limit

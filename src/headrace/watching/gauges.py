@@ -121,7 +121,7 @@ class Gauges:
             return host
         if home == "cpu":  # the cores are shared, so the larger user of them is the limit
             model_cores = min(own_cores, _busy(model) * usable_cores())
-            if _busy(model) > _IDLE and model_cores > (self.rate("decoding") or 0):
+            if _busy(model) > _IDLE and model_cores > self._cores_for_used_frames():
                 return model
             return (
                 max(model, host, consumer, key=_busy) if is_losing and _busy(decoding) < _IDLE else decoding
@@ -131,6 +131,11 @@ class Gauges:
         if home == "gpu" and own_cores > NEARLY:
             return host
         return max(model, host, consumer, key=_busy) if is_losing else decoding
+
+    def _cores_for_used_frames(self) -> float:
+        """Of decoding. A decoder that is still filling its buffers is ahead of the model, however busy."""
+        received, used = self._gain(("received", "")), self._gain(("used", ""))
+        return (self.rate("decoding") or 0) * (used / received if used < received else 1)
 
     def _stage_loads(self, stages: Iterable[StageStatistics]) -> Iterator[Load]:
         """A model's subgraphs only enqueue, and its "collect" waits for the device. They make one row."""
@@ -178,6 +183,8 @@ def _counters(statistics: Statistics) -> Iterator[tuple[Key, float]]:
         yield ("delivered", name), stream.delivered
         yield ("dropped", name), stream.dropped - stream.dropped_by_reason.get("ended", 0)
         yield ("latency", name), stream.latency_seconds
+        yield ("received", name), stream.received
+        yield ("used", name), stream.received - stream.in_flight
     yield ("own", "process"), time.process_time()
     yield ("decoding", "no process"), 0
     for child in psutil.Process().children():
