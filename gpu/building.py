@@ -30,7 +30,7 @@ class Programs:
 
     def __init__(self, plan: DevicePlan, most: int = _MOST_PROGRAMS) -> None:
         self._device = plan.target.device
-        launches = {launch.source: launch for each in plan.subgraphs for launch in each.launches}
+        launches = {launch.source: launch for each in plan.subgraphs for launch in each.enqueued}
         self._names = {  # numbers have one length, because Oclgrind matches names by prefix
             source: f"{launch.template.removesuffix('.cl').replace('/', '_')}_{number:05}"
             for number, (source, launch) in enumerate(launches.items())

@@ -8,7 +8,7 @@ from typing import Self
 import attrs
 
 from headrace.errors import DeviceError
-from headrace.gpu.compiler import merging
+from headrace.gpu.compiler import chaining, merging
 from headrace.gpu.compiler.fusion import fuse
 from headrace.gpu.compiler.launch import Launch
 from headrace.gpu.compiler.layout import Borders, Layout
@@ -48,6 +48,7 @@ def _place_constants(storages: Iterable[Storage], offsets: dict[Storage, int], e
 class SubgraphPlan:
     graph: Graph
     launches: Sequence[Launch]
+    enqueued: Sequence[Launch]  # the same, or the chains whose steps they are
     offsets: Mapping[Storage, int]  # in bytes, in the arena or among the constants
     blocks: Sequence[Block]
     arena_bytes: int
@@ -55,7 +56,7 @@ class SubgraphPlan:
 
     @classmethod
     def of(cls, graph: Graph, launches: Sequence[Launch], target: Target) -> Self:
-        runs = list(merging.runs(launches, target))
+        runs = list(merging.runs(launches, attrs.evolve(target, merges=target.merges and not target.chains)))
         steps: dict[Storage, list[int]] = {}
         for step, phase in enumerate(itertools.chain(*runs)):  # the launches of a phase run at the same time
             for view in (view for launch in phase for view in launch.views):
@@ -66,10 +67,10 @@ class SubgraphPlan:
         offsets = dict(zip(private, places, strict=True))
         constant_bytes = _place_constants(steps, offsets, 0)
         launches = [merging.merged(run, offsets, target) for run in runs]
-        tables = (view.storage for launch in launches for view in launch.views if view.size)
-        return cls(
-            graph, launches, offsets, blocks, arena_bytes, _place_constants(tables, offsets, constant_bytes)
-        )
+        enqueued = chaining.chained(launches, offsets, arena_bytes, target) if target.chains else launches
+        tables = (view.storage for launch in enqueued for view in launch.views if view.size)
+        constant_bytes = _place_constants(tables, offsets, constant_bytes)
+        return cls(graph, launches, enqueued, offsets, blocks, arena_bytes * target.copies, constant_bytes)
 
     @property
     def live_bytes(self) -> int:
@@ -90,8 +91,9 @@ class DevicePlan:
         on_device = {node for graph in graphs for node in graph.nodes}
         on_host = {*whole.inputs, *whole.outputs.values()}
         on_host.update(t for node in whole.nodes if node not in on_device for t in node.inputs + node.outputs)
-        borders = Borders(target.batch, half_tensors(whole) if target.half else frozenset(), on_host)
-        subgraphs = [SubgraphPlan.of(graph, lower(graph, target, borders), target) for graph in graphs]
+        lowered = attrs.evolve(target, batch=target.batch // target.copies)
+        borders = Borders(lowered.batch, half_tensors(whole) if target.half else frozenset(), on_host)
+        subgraphs = [SubgraphPlan.of(graph, lower(graph, lowered, borders), target) for graph in graphs]
         return cls(target, subgraphs, borders.views, on_host, slots)
 
     @property
@@ -99,7 +101,7 @@ class DevicePlan:
         own = [
             size for subgraph in self.subgraphs for size in (subgraph.arena_bytes, subgraph.constant_bytes)
         ]
-        return own + [view.storage.nbytes for view in self.borders.values()] * self.slots
+        return own + [view.storage.nbytes * self.target.copies for view in self.borders.values()] * self.slots
 
     @property
     def nbytes(self) -> int:

@@ -25,7 +25,7 @@ class ModelMemory:
     def __init__(self, plan: DevicePlan) -> None:
         self.plan, self.device = plan, plan.target.device
         self.borders = {
-            view.storage: [self.allocate(view.storage.nbytes) for _ in range(plan.slots)]
+            view.storage: [self.allocate(view.storage.nbytes * plan.target.copies) for _ in range(plan.slots)]
             for view in plan.borders.values()
         }
 
@@ -65,7 +65,7 @@ class DeviceSubgraph:
             for tensor in plan.graph.outputs.values()
             if tensor in model.plan.on_host
         }
-        self._kernels = [self._bound(programs, launch) for launch in plan.launches]
+        self._kernels = [self._bound(programs, launch) for launch in plan.enqueued]
         self._calls: dict[tuple[int, int], tuple[list[_Call], list[Any], list[_Call]]] = {}
         self._warm_up()
 
@@ -98,7 +98,7 @@ class DeviceSubgraph:
 
     def run_step(self, step: int) -> None:
         """Enqueue one launch by itself, for a full batch in slot 0."""
-        grid = _grid(self.plan.launches[step], self._model.plan.target.batch)
+        grid = _grid(self.plan.enqueued[step], self._model.plan.target.batch)
         cl.enqueue_nd_range_kernel(self.queue, self._kernels[step][0], *grid)
 
     def read(self, view: View) -> Array:
@@ -110,7 +110,7 @@ class DeviceSubgraph:
         return np.ndarray(view.shape, view.dtype, stored, view.offset * view.dtype.itemsize, strides)
 
     def _calls_for(self, slot: int, frames: int) -> list[_Call]:
-        pairs = zip(self._kernels, self.plan.launches, strict=True)
+        pairs = zip(self._kernels, self.plan.enqueued, strict=True)
         return [(kernels[slot], _grid(launch, frames)) for kernels, launch in pairs]
 
     def _enqueue(self, calls: Sequence[_Call], wait_for: list[cl.Event] | None = None) -> list[cl.Event]:
@@ -158,7 +158,7 @@ class DeviceSubgraph:
             raise
         except cl.Error as error:
             device, limits = self._model.device, self._model.plan.target.limits
-            for kernels, launch in zip(self._kernels, self.plan.launches, strict=True):
+            for kernels, launch in zip(self._kernels, self.plan.enqueued, strict=True):
                 limits = limits.narrowed_for(kernels[0], device.cl_device, launch.group_size)
             raise KernelError(f"{device.name} cannot launch our kernels ({error}).", limits) from None
 

@@ -51,8 +51,13 @@ class Target:
     choices: Mapping[str, str] = attrs.field(factory=dict)  # a tuned variant for each layer that has one
     variants: int = 12  # how many of a layer's likeliest variants the tuner may try
     limits: Limits = attrs.field(default=attrs.Factory(lambda self: self.device.limits, takes_self=True))
-    # OpenCL 1.2 gives one work-group no sure way to see another's results, and PTX does.
-    merges: bool = attrs.field(default=attrs.Factory(lambda self: self.has_ptx, takes_self=True))
+    # OpenCL 1.2 gives one work-group no sure way to see another's results. PTX does, and so does a real CPU.
+    chains: bool = attrs.field(
+        default=attrs.Factory(lambda self: self.is_cpu and not self.limits.is_gpu, takes_self=True)
+    )
+    merges: bool = attrs.field(
+        default=attrs.Factory(lambda self: self.has_ptx or self.chains, takes_self=True)
+    )
 
     @classmethod
     def of(cls, device: Device, *, batch: int, precision: str, family: str | None = None) -> Self:
@@ -70,6 +75,11 @@ class Target:
     def is_cpu(self) -> bool:
         """Whether work-items should be few, long and vectorised, each in a work-group of its own."""
         return self.family == "cpu"
+
+    @property
+    def copies(self) -> int:
+        """Of each tensor that kernels see. In chains they see one frame, and otherwise the whole batch."""
+        return self.batch if self.chains else 1
 
     @property
     def has_ptx(self) -> bool:

@@ -34,12 +34,12 @@ def time_layers(stopwatch: Stopwatch, seconds: float) -> list[LayerTime]:
         launch for part in device_executors(execution.executors) for launch in part.subgraph.plan.launches
     ]
     timed = zip(launches, stopwatch.kernel_seconds(seconds), strict=True)
-    layers = []
+    layers, copies = [], execution.device_model.plan.target.copies if execution.device_model else 1
     for node, group in itertools.groupby(timed, lambda pair: pair[0].node):
         own, times = zip(*group, strict=True)
         kernels = [launch.template.removesuffix(".cl").removeprefix("product/") for launch in own]
         choices = max((launch.choices for launch in own), key=len)
-        flops, nbytes = own[0].flops * execution.batch, sum(launch.nbytes for launch in own)
+        flops, nbytes = own[0].flops * execution.batch, sum(launch.nbytes for launch in own) * copies
         layers.append(LayerTime(node, kernels, choices, sum(times), flops, nbytes))
     return layers
 

@@ -17,7 +17,9 @@ from tests.support.compare import relative_error
 @pytest.fixture(autouse=True)
 def always_merging(monkeypatch):
     original = Target.of
-    monkeypatch.setattr(Target, "of", lambda *a, **k: attrs.evolve(original(*a, **k), merges=True))
+    monkeypatch.setattr(
+        Target, "of", lambda *a, **k: attrs.evolve(original(*a, **k), merges=True, chains=False)
+    )
 
 
 def branches(blocks):
