@@ -33,20 +33,30 @@ INLINE float{{ n }} round_to_even{{ width }}(const float{{ n }} x) {
     return as_float{{ n }}(as_int{{ n }}(whole) | (as_int{{ n }}(x) ^ as_int{{ n }}(size)));
 }
 
-// Within 1e-5 of exp(x), or 0 below 1e-38; it stops growing at 1e38.
-INLINE float{{ n }} quick_exp{{ width }}(const float{{ n }} x) {
-    float{{ n }} power = x * M_LOG2E_F;
-    power = power > 127.0f ? (float{{ n }})(127.0f) : power;
-    power = power < -127.0f ? (float{{ n }})(-127.0f) : power;
-    const float{{ n }} biased = power + (0x1.8p23f + 127.0f);  // the low bits now hold the exponent
-    const float{{ n }} f = power - (biased - (0x1.8p23f + 127.0f));
+// 2^(x * scale), for a power from -127, which gives 0, to 127.
+INLINE float{{ n }} power_of_two{{ width }}(const float{{ n }} x, const float scale) {
+    const float{{ n }} biased = x * scale + (0x1.8p23f + 127.0f);  // the low bits now hold the exponent
+    const float{{ n }} f = x * scale + ((0x1.8p23f + 127.0f) - biased);
     const float{{ n }} square = f * f;  // terms are paired, as the core would wait for a longer chain
     const float{{ n }} series = (1.0f + f * 0.693146978f)
         + square * ((0.240222421f + f * 0.055507337f) + square * (0.009671513f + f * 0.001326473f));
     return series * as_float{{ n }}(as_uint{{ n }}(biased) << 23);
 }
 
-INLINE float{{ n }} sigmoid{{ width }}(const float{{ n }} x) { return 1.0f / (1.0f + quick_exp{{ width }}(-x)); }
+// For x up to 0. Within 1e-5 of exp(x), or 0 below 1e-38.
+INLINE float{{ n }} quick_exp{{ width }}(const float{{ n }} x) {
+    return power_of_two{{ width }}(x < -88.0f ? (float{{ n }})(-88.0f) : x, M_LOG2E_F);
+}
+
+// 2^f is within 1e-6 of (even + f) / (even - f), and that division is merged with the sigmoid's own.
+INLINE float{{ n }} sigmoid{{ width }}(float{{ n }} x) {
+    x = x > 88.0f ? (float{{ n }})(88.0f) : x;
+    x = x < -88.0f ? (float{{ n }})(-88.0f) : x;
+    const float{{ n }} biased = x * -M_LOG2E_F + (0x1.8p23f + 127.0f);
+    const float{{ n }} f = x * -M_LOG2E_F + ((0x1.8p23f + 127.0f) - biased);
+    const float{{ n }} even = 2.88540797f + f * f * 0.115236902f;
+    return (even - f) / ((even + f) * as_float{{ n }}(as_uint{{ n }}(biased) << 23) + (even - f));
+}
 {% else %}
 #define round_to_even{{ width }} rint
 #define quick_exp{{ width }} native_exp
@@ -59,7 +69,7 @@ INLINE float{{ n }} gelu{{ width }}(const float{{ n }} x) {
     const float{{ n }} t = {{ "size < 6.0f ? size : (float%s)(6.0f)" % n if target.is_cpu else "fmin(size, 6.0f)" }};
     const float{{ n }} power = -1.0f + t * (-1.15115489f + t * (-0.45887293f + t * (-0.0533178132f
         + t * (0.00804249923f + t * (-0.000763656903f + t * 3.3084218e-5f)))));
-    return (0.5f * x + 0.5f * size) - t * {{ "quick_exp%d(power * M_LN2_F)" % width if target.is_cpu else "native_exp2(power)" }};
+    return (0.5f * x + 0.5f * size) - t * {{ "power_of_two%d(power, 1.0f)" % width if target.is_cpu else "native_exp2(power)" }};
 }
 {% endfor %}
 

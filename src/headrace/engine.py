@@ -60,7 +60,7 @@ class Engine:
         results: list[dict[str, Array]] = []
         for start in range(0, len(checked), self._execution.batch):
             rows = checked[start : start + self._execution.batch]
-            inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+            inputs = {name: _stacked([row[name] for row in rows]) for name in rows[0]}
             with self._lock.get():
                 outputs = self._execution.finish(Work(0, len(rows), inputs))
             results += ({name: frames[i, ...] for name, frames in outputs.items()} for i in range(len(rows)))
@@ -75,6 +75,10 @@ class Engine:
             raise UsageError(f"The feed {found}. Pass a dict of the model's inputs: {{{wanted}}}.")
         given = {each.name: _as_input(feed[each.name], each) for each in graph.inputs if each.name in feed}
         return graph.initial_states() | given
+
+
+def _stacked(frames: Sequence[Array]) -> Array:
+    return np.stack(frames) if len(frames) > 1 else np.ascontiguousarray(frames[0][np.newaxis])
 
 
 def _as_input(value: ArrayLike, tensor: Tensor) -> Array:

@@ -8,6 +8,8 @@ apart, often in the same few sets of the cache.
 {% set padded = ceil_div(columns, tile) * tile %}
 {% set band_rows = vectors * width %}
 {% set is_deep = slab < heads.depth %}
+{# Whether the first product gives the final scores. #}
+{% set are_final = not is_deep and not heads.biases %}
 {% macro each_vector() %}
 #pragma unroll
 for (int v = 0; v < {{ vectors }}; v++)
@@ -58,21 +60,25 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
     {{ fetch_block("key_block", keys, 0, slab) if not is_deep }}
     {{ fetch_block("value_block", values, "first_column", columns) }}
     {{ each_band() }} {
+        {{ vector }} top[{{ vectors }}], added[{{ vectors }}];
+        {{ each_vector() }} top[v] = highest[band][v];
         #pragma unroll 1
         for (int first = 0; first < {{ heads.depth }}; first += {{ slab }}) {
             {{ fetch_queries("first") ~ fetch_block("key_block", keys, "first", slab) if is_deep }}
             #pragma unroll 1
             for (long key = 0; key < count; key += {{ tile }}) {
                 {{ each_sum() }} own[t][v] = {{ "first ? scores[key + t][v] : " if is_deep }}({{ vector }})(0.0f);
-                #pragma unroll 1
+                #pragma unroll 2
                 for (long k = 0; k < MINIMUM({{ slab }}, {{ heads.depth }} - first); k++) {
                     {{ each_sum() }} own[t][v] += asked[band][k][v] * key_block[key + t][k];
                 }
                 {{ each_sum() }} scores[key + t][v] = own[t][v];
+{% if are_final %}
+                {{ each_sum() }} top[v] = top[v] < own[t][v] ? own[t][v] : top[v];
+{% endif %}
             }
         }
-        {{ vector }} top[{{ vectors }}], added[{{ vectors }}];
-        {{ each_vector() }} top[v] = highest[band][v];
+{% if not are_final %}
         #pragma unroll 1
         for (int key = 0; key < count; key++) {
             {{ each_vector() }} {
@@ -82,6 +88,7 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
                 top[v] = top[v] < scores[key][v] ? scores[key][v] : top[v];
             }
         }
+{% endif %}
         {{ each_vector() }} {
             fade[v] = quick_exp{{ width }}(highest[band][v] - top[v]);
             highest[band][v] = top[v];
@@ -95,7 +102,7 @@ for (int first_key = 0; first_key < {{ heads.length }}; first_key += {{ block }}
         #pragma unroll 1
         for (long column = 0; column < {{ columns }}; column += {{ tile }}) {
             {{ each_sum() }} own[t][v] = sums[band][column + t][v] * fade[v];
-            #pragma unroll 1
+            #pragma unroll 2
             for (long key = 0; key < count; key++) {
                 {{ each_sum() }} own[t][v] += scores[key][v] * value_block[key][column + t];
             }

@@ -4,7 +4,7 @@ from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.views import ceil_div, even_share, round_up
 from headrace.gpu.ops.attention.heads import Heads
 
-_KEYS_IN_A_BLOCK = 48  # their scores stay in the first-level cache
+_KEYS_IN_A_BLOCK = 96  # their scores stay in the first-level cache
 _MOST_COLUMNS = 256  # these two bound a work-item's stack
 _DEEPEST_SLAB = 256
 _SWEPT_BYTES = 2**17  # of queries and sums, which wait in the second-level cache
