@@ -56,7 +56,7 @@ class SubgraphPlan:
 
     @classmethod
     def of(cls, graph: Graph, launches: Sequence[Launch], target: Target) -> Self:
-        runs = list(merging.runs(launches, attrs.evolve(target, merges=target.merges and not target.chains)))
+        runs = list(merging.runs(launches, target))
         steps: dict[Storage, list[int]] = {}
         for step, phase in enumerate(itertools.chain(*runs)):  # the launches of a phase run at the same time
             for view in (view for launch in phase for view in launch.views):

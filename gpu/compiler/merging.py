@@ -47,7 +47,7 @@ def runs(launches: Sequence[Launch], target: Target) -> Iterator[Run]:
     """All the launches, in an order that can run. A run of more than one is to be merged."""
     steps: list[Launch] = []
     for launch in launches:
-        if steps and not (target.merges and _can_merge([*steps, launch], target)):
+        if steps and not (target.merges and not target.chains and _can_merge([*steps, launch], target)):
             yield _phases(steps)
             steps = []
         steps.append(launch)

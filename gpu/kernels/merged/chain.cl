@@ -21,7 +21,7 @@ for (int seat = atomic_inc(taken); seat < frames * shares; seat = atomic_inc(tak
     const int frame = seat % frames;
     volatile global uint *const done = counters + (2 + frame * (1 + shares)) * {{ apart }};
     global uchar *const homes[] = {
-{% for number in range(buffers) %}
+{% for number in range(homes) %}
         home{{ number }} + frame * pitches[{{ number }}],
 {% endfor %}
     };

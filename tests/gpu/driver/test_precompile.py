@@ -18,12 +18,14 @@ from tests.support.paths import ROOT
 SCRIPT = """
 import os, pathlib
 from headrace.gpu import building, runtime
+from headrace.gpu.compiler import chaining
 from tests.gpu.driver.test_precompile import plan_of_kernels
 
 def compiled():
     return len(list(pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("*.so")))
 
 building._SOURCE_WORTH_A_PROGRAM, building.usable_cores = 1, lambda: 2
+chaining._KERNEL_SOURCE = 1
 plan = plan_of_kernels(3)
 programs = building.Programs(plan)
 with programs.compiling():
