@@ -50,7 +50,7 @@ class SubgraphPlan:
     launches: Sequence[Launch]
     enqueued: Sequence[Launch]  # the same, or the chains whose steps they are
     offsets: Mapping[Storage, int]  # in bytes, in the arena or among the constants
-    blocks: Sequence[Block]
+    live_bytes: int  # the least that the arena could be
     arena_bytes: int
     constant_bytes: int
 
@@ -70,11 +70,8 @@ class SubgraphPlan:
         enqueued = chaining.chained(launches, offsets, arena_bytes, target) if target.chains else launches
         tables = (view.storage for launch in enqueued for view in launch.views if view.size)
         constant_bytes = _place_constants(tables, offsets, constant_bytes)
-        return cls(graph, launches, enqueued, offsets, blocks, arena_bytes * target.copies, constant_bytes)
-
-    @property
-    def live_bytes(self) -> int:
-        return largest_live_set(self.blocks)
+        live_bytes, arena_bytes = largest_live_set(blocks) * target.copies, arena_bytes * target.copies
+        return cls(graph, launches, enqueued, offsets, live_bytes, arena_bytes, constant_bytes)
 
 
 @attrs.frozen(eq=False)
@@ -92,7 +89,8 @@ class DevicePlan:
         on_host = {*whole.inputs, *whole.outputs.values()}
         on_host.update(t for node in whole.nodes if node not in on_device for t in node.inputs + node.outputs)
         lowered = attrs.evolve(target, batch=target.batch // target.copies)
-        borders = Borders(lowered.batch, half_tensors(whole) if target.half else frozenset(), on_host)
+        halves = half_tensors(whole) if target.half else frozenset()
+        borders = Borders(lowered.batch, halves, on_host, target.chains)
         subgraphs = [SubgraphPlan.of(graph, lower(graph, lowered, borders), target) for graph in graphs]
         return cls(target, subgraphs, borders.views, on_host, slots)
 

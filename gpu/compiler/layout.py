@@ -24,6 +24,7 @@ class Borders:
     batch: int
     halves: Set[Tensor]
     on_host: Set[Tensor]  # these keep their declared order and dtype
+    are_repeated: bool  # once for each frame, in chains
     views: dict[Tensor, View] = attrs.field(factory=dict)
 
     def stored_dtype(self, tensor: Tensor) -> np.dtype[Any]:
@@ -34,7 +35,8 @@ class Borders:
         if tensor not in self.views:
             order = None if tensor in self.on_host else order
             self.views[tensor] = allocate((self.batch, *tensor.shape), self.stored_dtype(tensor), order)
-            self.views[tensor].storage.is_border = True
+            storage = self.views[tensor].storage
+            storage.is_border, storage.is_repeated = True, self.are_repeated
         return self.views[tensor]
 
 

@@ -20,6 +20,7 @@ class Storage:
     nbytes: int
     constant: Array | None = attrs.field(default=None, repr=False)
     is_border: bool = False
+    is_repeated: bool = False  # whether the next frame's copy follows it directly
 
 
 @attrs.frozen
@@ -74,7 +75,7 @@ class View:
     def is_aligned(self, axis: int, width: int) -> bool:
         """Whether every `width` elements along `axis` form a vector at an address that suits its type."""
         others = [self.strides[each] for each in range(self.rank) if each != axis and self.shape[each] > 1]
-        if self.storage.is_border:  # another frame's copy may follow it
+        if self.storage.is_repeated:
             others.append(self.storage.nbytes // self.dtype.itemsize)
         is_contiguous = self.strides[axis] == 1 or self.shape[axis] == 1
         return is_contiguous and all(step % width == 0 for step in [self.offset, *others])
