@@ -85,7 +85,7 @@ def test_names_from_a_model_never_reach_a_kernel():
 
 
 @pytest.mark.parametrize(
-    ("size", "count", "complaint"), [(2**30, 1, "the limit is"), (2**28, 200, "device memory")]
+    ("size", "count", "complaint"), [(2**31 - 1, 1, "the limit is"), (2**28, 200, "device memory")]
 )
 def test_a_model_that_cannot_fit_is_refused_before_anything_is_allocated(size, count, complaint):
     cases = Cases()
