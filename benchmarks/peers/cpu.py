@@ -1,41 +1,45 @@
 """Headrace on the CPU against ONNX Runtime and OpenVINO, or for a .tflite model against LiteRT, in turns.
 
     python -m benchmarks.peers.cpu resnet18.onnx yolox_nano.onnx --picture people.png
-    python -m benchmarks.peers.cpu yolox_nano.onnx --picture people.png --clip 720p.mp4
 
-Every contender takes arrays and returns arrays. It runs one frame at a time on all cores, and then two
-streams from two threads, with half the cores for each. With a clip, YOLOX goes from four files to boxes.
-Needs onnxruntime, openvino, ai-edge-litert and opencv-python.
+Every contender takes arrays and returns arrays, and its outputs are checked. It runs one frame at a time on
+all cores, and then as many frames at once as there are cores: Headrace as a batch, and a peer as streams of
+one thread each. Needs onnxruntime, openvino, ai-edge-litert and opencv-python.
 """
 
 import argparse
 import functools
+import importlib.metadata
+import os
 import statistics
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import av
 import numpy as np
 import onnxruntime
 import openvino
+import psutil
 from ai_edge_litert.interpreter import Interpreter
 
 import headrace
 from benchmarks import agreement, yolox_agreement
-from benchmarks.peers import common, video
+from benchmarks.peers import common
 from headrace.cores import usable_cores
+from headrace.gpu.compiler.tuning_file import FOLDER_VARIABLE
 from headrace.gpu.driver.devices import select_device
 from headrace.graph.importers import read_model
 
-STREAMS = (1, 2)
-FILES, FRAMES = 4, 200
+OURS = "Headrace"
+PEER_LIMIT = 1e-2  # their own sigmoids are too rough for the fp32 limit
+MOST_STEPS_APART = 10  # for quantised scores, in which each layer may round another way
 
 
-def headrace_calls(path, feed, streams):
-    """For each stream, a function that returns the outputs. The peers' functions are alike."""
-    engines = [headrace.Engine(path, backends=["opencl"], device="cpu") for _ in range(streams)]
-    return [lambda engine=engine: list(engine.run(feed).values()) for engine in engines]
+def headrace_calls(path, feed, frames):
+    """Functions to call side by side, each of which returns its frames' outputs. The peers' are alike."""
+    engine = headrace.Engine(path, backends=["opencl"], device="cpu", batch=frames)
+    return [lambda: [list(each.values()) for each in engine.run_batch([feed] * frames)]]
 
 
 def session_for(path, threads, spins=True):
@@ -45,163 +49,165 @@ def session_for(path, threads, spins=True):
     return onnxruntime.InferenceSession(path, options)
 
 
-def onnxruntime_calls(path, feed, streams):
-    threads = max(1, usable_cores() // streams)
-    if threads == 1:  # it has no pool then, and the streams can share one copy of the weights
-        return [functools.partial(session_for(path, 1).run, None, feed)] * streams
-    return [functools.partial(session_for(path, threads).run, None, feed) for _ in range(streams)]
+def onnxruntime_calls(path, feed, frames):
+    """With one thread it has no pool, so streams can share one copy of the weights."""
+    session = session_for(path, usable_cores() // frames)
+    return [lambda: [session.run(None, feed)]] * frames
 
 
-def openvino_calls(path, feed, streams):
+def openvino_calls(path, feed, frames):
+    def in_a_stream(request):
+        request.start_async(feed, share_inputs=True)
+        request.wait()
+        return [[tensor.data for tensor in request.output_tensors]]
+
+    def in_this_thread(request):
+        return [request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()]
+
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(value.shape) for name, value in feed.items()})
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": streams})
-    requests = [compiled.create_infer_request() for _ in range(streams)]
-    return [lambda each=each: each.infer(feed, share_inputs=True).to_tuple() for each in requests]
+    hint, call = ("LATENCY", in_this_thread) if frames == 1 else ("THROUGHPUT", in_a_stream)
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": hint, "NUM_STREAMS": frames}
+    compiled = core.compile_model(model, "CPU", settings)
+    return [functools.partial(call, compiled.create_infer_request()) for _ in range(frames)]
 
 
-def litert_calls(path, feed, streams):
+def litert_calls(path, feed, frames):
+    """With XNNPACK, which is faster than its built-in kernels."""
+
     def call(interpreter, inputs, outputs):
         for each in inputs:
             interpreter.set_tensor(each["index"], feed[each["name"]])
         interpreter.invoke()
-        return [interpreter.get_tensor(each["index"]) for each in outputs]
+        return [[interpreter.get_tensor(each["index"]) for each in outputs]]
 
     calls = []
-    for _ in range(streams):
-        each = Interpreter(str(path), num_threads=max(1, usable_cores() // streams))
+    for _ in range(frames):
+        each = Interpreter(str(path), num_threads=usable_cores() // frames)
         each.allocate_tensors()
         calls.append(functools.partial(call, each, each.get_input_details(), each.get_output_details()))
     return calls
 
 
-def feed_for(path, picture):
+def feed_for(graph, path, picture):
     """Any other input is the picture's size."""
-    first, *others = read_model(path).inputs
+    first, *others = graph.inputs
     sizes = {each.name: np.array([first.shape[:1:-1]], each.dtype) for each in others}
     return {first.name: agreement.frame(first, 0, path, picture), **sizes}
 
 
-def require_same_boxes(name, rows, expected):
-    if not all(same == total > 0 for same, total in yolox_agreement.both_ways([rows], [expected])):
-        raise SystemExit(f"{name} finds other boxes, or the picture has nothing to find.")
+def are_same_boxes(rows, expected):
+    return all(same == total > 0 for same, total in yolox_agreement.both_ways([rows], [expected]))
 
 
-def require_same_outputs(name, found, expected):
+def are_same_outputs(found, expected, limit, metadata):
     if len(expected) == 3:  # labels, boxes and scores
-        rows = (np.column_stack([each[1][0], each[2][0], each[0][0]]) for each in (found, expected))
-        require_same_boxes(name, *rows)
-    elif len(expected) == 4:  # TFLite's boxes, classes, scores and count
-        rows = (np.column_stack([each[0][0], each[2][0], each[1][0]]) for each in (found, expected))
-        require_same_boxes(name, *rows)
-    elif expected[0].dtype.kind == "f":  # the peers' own sigmoids are too rough for the fp32 limit
-        common.require_agreement(name, found[0], expected[0], "fp32" if name == "Headrace" else "fp16")
-    elif found[0].argmax() != expected[0].argmax():
-        raise SystemExit(f"{name} gives another top class.")
+        return are_same_boxes(*(np.column_stack([x[1][0], x[2][0], x[0][0]]) for x in (found, expected)))
+    if len(expected) == 4:  # TFLite's boxes, classes, scores and count
+        return are_same_boxes(*(np.column_stack([x[0][0], x[2][0], x[1][0]]) for x in (found, expected)))
+    if expected[0].dtype.kind == "f":
+        return max(agreement.errors(dict(enumerate(found)), expected, metadata).values()) <= limit
+    apart = np.abs(found[0].astype(int) - expected[0]).max()
+    return found[0].argmax() == expected[0].argmax() and apart <= MOST_STEPS_APART
 
 
-def total_rate(calls, seconds):
+def total_rate(calls, frames, seconds):
     with ThreadPoolExecutor(len(calls)) as pool:
-        return sum(pool.map(lambda call: common.calls_per_second(call, seconds), calls))
+        return frames * statistics.mean(pool.map(lambda call: common.calls_per_second(call, seconds), calls))
 
 
-def model_contenders(path, arguments):
-    """By name and count of streams, a function that measures frames a second."""
-    feed = feed_for(path, arguments.picture)
+def contenders_for(path, arguments):
+    """By name and count of frames at once, a function that measures frames a second."""
+    graph = read_model(path)
+    feed = feed_for(graph, path, arguments.picture)
     if path.suffix == ".tflite":
-        peers, expected = {"LiteRT": litert_calls}, litert_calls(path, feed, 1)[0]()
+        peers, (expected,) = {"LiteRT": litert_calls}, litert_calls(path, feed, 1)[0]()
     else:
         peers = {"ONNX Runtime": onnxruntime_calls, "OpenVINO": openvino_calls}
         expected = agreement.oracle(path).run(None, feed)
     contenders = {}
-    for name, make in {"Headrace": headrace_calls, **peers}.items():
-        for streams in STREAMS:
-            calls = make(path, feed, streams)
-            for call in calls:
-                require_same_outputs(name, call(), expected)
-            contenders[name, streams] = functools.partial(total_rate, calls, arguments.seconds)
+    for name, make in {OURS: headrace_calls, **peers}.items():
+        limit = agreement.LIMITS["fp32"] if name == OURS else PEER_LIMIT
+        for frames in sorted({1, usable_cores()}):
+            calls = make(path, feed, frames)
+            outputs = (each for call in calls for each in call())
+            if not all(are_same_outputs(each, expected, limit, graph.metadata) for each in outputs):
+                raise SystemExit(
+                    f"{name} gives other outputs for {path}, or the picture has nothing to find."
+                )
+            contenders[name, frames] = functools.partial(total_rate, calls, frames, arguments.seconds)
     return contenders
 
 
-def rates_in_turns(contenders, rounds):
-    """Each round's frames a second, by contender."""
-    rates = {key: [] for key in contenders}
+def rates_in_turns(title, contenders, rounds):
+    """Each round's frames a second, by contender. Prints their medians, and how busy the machine was."""
+    rates, before = {key: [] for key in contenders}, _foreign_and_all_seconds()
     for _ in range(rounds):
         for key, measure in contenders.items():
             time.sleep(common.SETTLING_SECONDS)
             rates[key].append(measure())
+    foreign, whole = _foreign_and_all_seconds() - before
+    shown = (f"{name} ({setup}) {statistics.median(each):.3g}" for (name, setup), each in rates.items())
+    print(
+        f"{title}, frames/s: {', '.join(shown)}. Other work took {foreign / whole:.0%} of the cores",
+        flush=True,
+    )
     return rates
 
 
-def ratio(title, rates):
-    """Between the best set-ups of Headrace and of any peer. Prints it, with its range over the rounds."""
-    medians = {key: statistics.median(each) for key, each in rates.items()}
-    ours = max((key for key in rates if key[0] == "Headrace"), key=medians.get)
-    theirs = max((key for key in rates if key[0] != "Headrace"), key=medians.get)
-    by_round, found = np.divide(rates[ours], rates[theirs]), medians[ours] / medians[theirs]
-    print(f"  {title}: {found:.2f}x {theirs[0]} ({by_round.min():.2f} to {by_round.max():.2f})", flush=True)
-    return found
+def _foreign_and_all_seconds():
+    machine, own = psutil.cpu_times(), psutil.Process()
+    ours = sum(sum(each.cpu_times()[:2]) for each in [own, *own.children(recursive=True)])
+    return np.array([sum(machine) - machine.idle - machine.iowait - ours, sum(machine)])
 
 
-def print_rates(path, rates):
-    shown = (f"{name} ({setup}) {statistics.median(each):.3g}" for (name, setup), each in rates.items())
-    print(f"{path.stem}, frames/s: {', '.join(shown)}")
+def best(rates):
+    """Headrace's fastest set-up and any peer's: our median rate, the peer's name, and each round's ratio."""
+    by_speed = sorted(rates, key=lambda key: -statistics.median(rates[key]))
+    ours = next(key for key in by_speed if key[0] == OURS)
+    theirs = next(key for key in by_speed if key[0] != OURS)
+    return statistics.median(rates[ours]), theirs[0], np.divide(rates[ours], rates[theirs])
 
 
-def compare_models(arguments):
-    alone, best = [], []
-    for path in arguments.models:
-        rates = rates_in_turns(model_contenders(path, arguments), arguments.rounds)
-        print_rates(path, rates)
-        alone.append(ratio("one stream", {key: each for key, each in rates.items() if key[1] == 1}))
-        best.append(ratio("the better of one and two", rates))
-    means = map(statistics.geometric_mean, (alone, best))
-    print("Geometric means: {:.2f}x with one stream, {:.2f}x with the better of one and two".format(*means))
+def with_spread(ratios):
+    return f"{np.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def compare_files(path, arguments):
-    """The script infers on all cores behind its decoding threads, or else on one core in each of them."""
-    model = headrace.load(path, "yolox", score=yolox_agreement.SCORE, iou=yolox_agreement.IOU)
-    pooled = yolox_agreement.Yolox(session_for(path, usable_cores(), spins=False))
-    single = yolox_agreement.Yolox(session_for(path, 1))
-    with av.open(str(arguments.picture)) as container:
-        picture = next(container.decode(video=0))
-    (found,) = yolox_agreement.headrace_boxes(model, [arguments.picture], None)
-    for script in (pooled, single):
-        require_same_boxes("The script", script.detect(script.prepare(picture)), found)
-    script_rate = functools.partial(video.threaded_rate, arguments.clip, FILES, FRAMES, batch=1)
-    with video.pipeline(model, arguments.clip, FILES) as results:
-        contenders = {
-            ("Headrace", "defaults"): lambda: video.headrace_rate(results, FRAMES),
-            ("script", "one pool"): lambda: script_rate(pooled.prepare, lambda xs: [*map(pooled.detect, xs)]),
-            ("script", "a core a file"): lambda: script_rate(
-                lambda x: single.detect(single.prepare(x)), list
-            ),
-        }
-        rates = rates_in_turns(contenders, arguments.rounds)
-    print_rates(path, rates)
-    ratio(f"{FILES} files to boxes", rates)
+def print_table(rates_by_model):
+    print("| Model | One frame, ms | Faster peer | Ratio | Throughput, frames/s | Faster peer | Ratio |")
+    print("|---|--:|---|--:|--:|---|--:|")
+    ratios = []
+    for model, rates in rates_by_model.items():
+        rate, peer, alone = best({key: each for key, each in rates.items() if key[1] == 1})
+        cells = [model, f"{1000 / rate:.3g}", peer, with_spread(alone)]
+        rate, peer, together = best(rates)
+        print("|", " | ".join([*cells, f"{rate:.3g}", peer, with_spread(together)]), "|")
+        ratios.append([alone, together])
+    print("| Geometric mean | | | {} | | | {} |".format(*map(with_spread, np.exp(np.log(ratios).mean(0)))))
+
+
+def print_setting():
+    device = select_device("cpu")
+    print(f"{device.name}, {usable_cores()} cores, {device.driver}")
+    print(*(f"{x} {importlib.metadata.version(x)}" for x in ("onnxruntime", "openvino", "ai-edge-litert")))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--picture", type=Path, required=True, help="one in which a detector finds something")
-    parser.add_argument("--clip", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.7, help="of each turn")
+    parser.add_argument("--seconds", type=float, default=0.4, help="of each turn")
     arguments = parser.parse_args()
-    device = select_device()
-    if device.is_gpu:
-        raise SystemExit("The default device is a GPU. Hide it, so that pipelines run on the CPU.")
-    print(f"{device.name}, {usable_cores()} cores, {device.driver}")
-    print(f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__}")
-    if arguments.clip:
-        for path in arguments.models:
-            compare_files(path, arguments)
-    else:
-        compare_models(arguments)
+    print_setting()
+    with tempfile.TemporaryDirectory() as untuned:
+        os.environ[FOLDER_VARIABLE] = untuned
+        rates = {
+            path.stem: rates_in_turns(path.stem, contenders_for(path, arguments), arguments.rounds)
+            for path in arguments.models
+        }
+    print_table(rates)
 
 
 if __name__ == "__main__":
