@@ -21,8 +21,7 @@ _SM_90A_LOCAL_BYTES = 224 * 1024  # code for that target may go past what the de
 def families(device: Device) -> list[Family]:
     """The kernel families that a device can run, its fastest first."""
     if not device.is_gpu:
-        # A driver that has no vectors for a work-item, as Mesa's, spreads work-items over lanes like a GPU.
-        return ["cpu", "portable"] if device.limits.vector_floats > 1 else ["portable", "cpu"]
+        return ["cpu", "portable"] if device.limits.has_cpu_threads else ["portable", "cpu"]
     return [*tensor_core_families(device.limits), "portable", "cpu"]
 
 
@@ -53,7 +52,7 @@ class Target:
     limits: Limits = attrs.field(default=attrs.Factory(lambda self: self.device.limits, takes_self=True))
     # OpenCL 1.2 gives one work-group no sure way to see another's results. PTX does, and so does a real CPU.
     chains: bool = attrs.field(
-        default=attrs.Factory(lambda self: self.is_cpu and not self.limits.is_gpu, takes_self=True)
+        default=attrs.Factory(lambda self: self.is_cpu and self.limits.has_cpu_threads, takes_self=True)
     )
     merges: bool = attrs.field(
         default=attrs.Factory(lambda self: self.has_ptx or self.chains, takes_self=True)

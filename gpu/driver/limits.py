@@ -48,6 +48,11 @@ class Limits:
         return self
 
     @property
+    def has_cpu_threads(self) -> bool:
+        """A driver with no vectors for a work-item, as Mesa's, spreads work-items over lanes like a GPU."""
+        return not self.is_gpu and self.vector_floats > 1
+
+    @property
     def unit_local_bytes(self) -> int:
         """What the work-groups that run together on a unit share."""
         if self.compute_capability < (7, 5):

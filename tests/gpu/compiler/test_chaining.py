@@ -19,7 +19,7 @@ from tests.gpu.plans import plan_of
 from tests.support.compare import assert_matches_reference, relative_error
 from tests.support.paths import ROOT
 
-pytestmark = pytest.mark.skipif(select_device().is_gpu, reason="only a CPU runs chains")
+pytestmark = pytest.mark.skipif(not select_device().limits.has_cpu_threads, reason="only a CPU runs chains")
 
 
 def layers(count):
