@@ -1,40 +1,38 @@
-"""Count the objects in a zone and across a line, with Headrace's tracks and the `supervision` library.
+"""Count visits to a zone and crossings of a line, and keep each event in an SQLite database.
 
-python examples/zones_and_lines.py yolo11n.onnx street.mp4
+python examples/zones_and_lines.py yolo11n.onnx events.db street.mp4
 
 The zone is the right half of each picture, and the line runs down its middle.
 """
 
+import json
+import sqlite3
 import sys
-
-import numpy as np
-import supervision as sv
 
 import headrace
 
+model, database_path, *videos = sys.argv[1:]
+places = [
+    headrace.Zone("right half", [(0.5, 0), (1, 0), (1, 1), (0.5, 1)]),
+    headrace.Line("middle", (0.5, 0), (0.5, 1)),
+]
+sources = [headrace.Source(video, zones=places) for video in videos]
 
-class Counter:
-    def __init__(self, width: int, height: int) -> None:
-        middle, centre = width // 2, [sv.Position.CENTER]
-        corners = np.array([(middle, 0), (width, 0), (width, height), (middle, height)])
-        self.zone = sv.PolygonZone(corners, triggering_anchors=centre)
-        self.line = sv.LineZone(sv.Point(middle, 0), sv.Point(middle, height), triggering_anchors=centre)
-        self.visitors: set[int] = set()
-
-    def add(self, result: headrace.Result) -> None:
-        detections = result.to_supervision()
-        tracked = detections[detections.tracker_id >= 0]
-        self.visitors.update(tracked.tracker_id[self.zone.trigger(tracked)].tolist())
-        self.line.trigger(tracked)
+database = sqlite3.connect(database_path, isolation_level=None)  # each row is committed at once
+database.execute("CREATE TABLE IF NOT EXISTS events (event JSON)")
 
 
-counters: dict[str, Counter] = {}
-with headrace.stream(headrace.load(sys.argv[1]), sys.argv[2:], track=True) as results:
-    for result in results:
-        if result.stream not in counters:
-            counters[result.stream] = Counter(result.width, result.height)
-        counters[result.stream].add(result)
+def keep(event: headrace.Event) -> None:
+    database.execute("INSERT INTO events VALUES (?)", [json.dumps(event.to_dict())])
 
-for stream, counter in sorted(counters.items()):
-    crossings = f"{counter.line.in_count} crossed to the right, {counter.line.out_count} to the left"
-    print(f"{stream}: {len(counter.visitors)} in the zone, {crossings}")
+
+with headrace.stream(headrace.load(model), sources, track=True, on_event=keep) as pipeline:
+    for _ in pipeline:
+        pass
+database.close()
+
+for name, stream in sorted(pipeline.statistics().streams.items()):
+    zone, line = stream.counts["right half"], stream.counts["middle"]
+    print(
+        f"{name}: {zone['entered']} in the zone, {line['in']} crossed to the right, {line['out']} to the left"
+    )

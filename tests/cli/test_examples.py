@@ -1,6 +1,8 @@
 """The examples run as a user would run them, on small stand-ins for the models that they name."""
 
+import contextlib
 import re
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -49,10 +51,13 @@ def test_frame_rate(folder):
 
 def test_zones_and_lines(folder):
     write_frames(folder / "half.mp4", [frame[:128] for frame in blob_frames()])
-    assert printed(folder, "zones_and_lines.py", "blobs.onnx blobs.mp4 half.mp4") == [
+    assert printed(folder, "zones_and_lines.py", "blobs.onnx events.db blobs.mp4 half.mp4") == [
         "blobs: 2 in the zone, 1 crossed to the right, 1 to the left",
         "half: 1 in the zone, 1 crossed to the right, 0 to the left",
     ]
+    with contextlib.closing(sqlite3.connect(folder / "events.db")) as database:
+        kinds = "SELECT json_extract(event, '$.kind'), count(*) FROM events GROUP BY 1"
+        assert dict(database.execute(kinds)) == {"enter": 3, "exit": 3, "cross": 3}
 
 
 def test_track_and_watch(folder):

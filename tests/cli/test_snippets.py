@@ -19,7 +19,10 @@ from tests.stages.models.exports import graph_of
 from tests.stages.models.networks import answering, blob_detector, blob_frames
 from tests.support.paths import ROOT
 
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("cli", "models", "results", "tracking", "watching"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("cli", "events", "models", "results", "tracking", "watching")),
+]
 SLOW_COMMANDS = ("demo", "tune")  # each has a test of its own
 
 
