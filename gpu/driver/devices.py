@@ -21,6 +21,7 @@ from headrace.gpu.driver.limits import Limits
 from headrace.log import get_logger
 
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+_POCL = "Portable Computing Language"
 _NO_DEVICE = (
     "No OpenCL device was found. Install the driver for your hardware: intel-opencl-icd (Intel GPUs), "
     "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
@@ -72,7 +73,7 @@ class Device:
 
     @property
     def is_pocl(self) -> bool:
-        return self.driver.startswith("Portable Computing Language")
+        return self.driver.startswith(_POCL)
 
     @property
     def context(self) -> cl.Context:
@@ -176,13 +177,25 @@ def _discover() -> tuple[Device, ...]:
     return tuple(Device(index, each) for index, each in enumerate(sorted(found, key=_merit, reverse=True)))
 
 
-def _merit(device: cl.Device) -> tuple[bool, bool, bool, bool, int, str]:
-    """Mesa's Clover stops at OpenCL 1.1, and its llvmpipe uses a CPU as a slow GPU."""
+def _merit(device: cl.Device) -> tuple[bool, bool, bool, bool, bool, int, str]:
+    """Mesa's Clover stops at OpenCL 1.1, and its llvmpipe uses a CPU as a slow GPU.
+
+    Of the drivers for a CPU, PoCL makes the fastest code of our kernels.
+    """
     is_gpu = bool(device.type & cl.device_type.GPU)
     is_discrete = is_gpu and not device.host_unified_memory
     is_native = not device.name.startswith("llvmpipe")
     is_current = _version(device) >= _LEAST_VERSION
-    return is_current, is_native, is_gpu, is_discrete, device.max_compute_units, device.driver_version
+    is_pocl_cpu = not is_gpu and device.platform.name == _POCL
+    return (
+        is_current,
+        is_native,
+        is_gpu,
+        is_discrete,
+        is_pocl_cpu,
+        device.max_compute_units,
+        device.driver_version,
+    )
 
 
 def _version(device: cl.Device) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ CLOVER = ("Clover", "AMD Radeon RX 580", GPU, "OpenCL 1.1 Mesa 22.3.6", 36)
 LLVMPIPE = ("rusticl", "llvmpipe (LLVM 15.0.6, 256 bits)", CPU, "OpenCL 3.0 ", 8)
 RADEON = ("rusticl", "AMD Radeon RX 580 (radeonsi)", GPU, "OpenCL 3.0 ", 36)
 POCL = ("Portable Computing Language", "pthread-haswell", CPU, "OpenCL 1.2 pocl HSTR: pthread", 2)
+INTEL = ("Intel(R) OpenCL", "AMD EPYC", CPU, "OpenCL 3.0 (Build 0)", 4)
 NO_RUSTICL_DEVICE = ("rusticl",)
 
 
@@ -34,6 +35,7 @@ def platform(name, *device):
 def install(monkeypatch, tmp_path):
     def install(*drivers):
         monkeypatch.setattr(devices, "_listed_platforms", lambda: [platform(*each) for each in drivers])
+        monkeypatch.setattr(devices, "packaged_platforms", lambda listed: [])
         monkeypatch.setattr(devices, "_discover", functools.cache(devices._discover.__wrapped__))
 
     monkeypatch.setattr(devices, "_RENDER_NODES", tmp_path)
@@ -42,8 +44,10 @@ def install(monkeypatch, tmp_path):
 
 
 def test_a_working_cpu_outranks_clover_and_llvmpipe(install):
-    install(CLOVER, LLVMPIPE, POCL, RADEON)
-    assert [each.name for each in devices.list_devices()] == [RADEON[1], POCL[1], LLVMPIPE[1], CLOVER[1]]
+    install(CLOVER, LLVMPIPE, INTEL, POCL, RADEON)
+    assert [each.name for each in devices.list_devices()] == [
+        each[1] for each in (RADEON, POCL, INTEL, LLVMPIPE, CLOVER)
+    ]
     assert devices.advice() == []
 
 
