@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import json
 import re
 import shlex
 import shutil
@@ -24,6 +25,7 @@ PAGES = [
     *(f"docs/{name}.md" for name in ("cli", "events", "models", "results", "tracking", "watching")),
 ]
 SLOW_COMMANDS = ("demo", "tune")  # each has a test of its own
+SHOP = "run --config shop.toml"
 
 
 def blocks(page, languages):
@@ -87,10 +89,26 @@ def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             exec(code, names)
 
 
-@pytest.mark.parametrize("command", sorted({command for page in PAGES for command in commands(page)}))
+@pytest.mark.parametrize("command", sorted({command for page in PAGES for command in commands(page)} - {SHOP}))
 def test_a_command_ends_well(command, tmp_path):
     provide(tmp_path, command)
     arguments = shlex.split(re.sub(r"--preview\b(?!-)", "--preview-port 0", command))
     done = run(tmp_path, *HEADRACE, *arguments)
     assert done.returncode == 0, done.stderr
     assert done.stdout or (tmp_path / arguments[arguments.index("-o") + 1]).read_text()
+
+
+def test_the_shop_runs_from_its_config_file(tmp_path):
+    (config,) = blocks("README.md", "toml")
+    assert SHOP in commands("README.md") and config.count("\n") < 40
+    provide(tmp_path, config)
+    (tmp_path / "shop.toml").write_text(config)
+    done = run(tmp_path, *HEADRACE, *SHOP.split(), "--preview-port", "0")
+    assert done.returncode == 0, done.stderr
+    events = [json.loads(line) for line in (tmp_path / "events.jsonl").read_text().splitlines()]
+    by_kind = {(each["stream"], each["kind"]): each for each in events}
+    assert len(events) == len(by_kind) == 5
+    assert by_kind["door", "cross"]["direction"] == "in"
+    # The red square's foot crosses 78 pixels of the queue, at 89 pixels a second.
+    assert by_kind["till", "exit"]["seconds"] == pytest.approx(0.88, abs=0.1)
+    assert (tmp_path / by_kind["yard", "enter"]["clip"]).stat().st_size

@@ -27,6 +27,8 @@ pytestmark = pytest.mark.skipif(CLANG is None, reason="needs clang")
 def faults(source):
     """A warning is one too. Sizes are the compiler's, and not those that the plan believes."""
     standard = ["-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-Xclang", "-cl-ext=-all"]
+    # Clang 14's short table of built-ins hides vload_half behind cl_khr_fp16. Its full header does not.
+    standard += ["-cl-no-stdinc", "-Xclang", "-finclude-default-header"]
     command = [CLANG, *standard, "-pedantic-errors", "-Werror", "-O0", "-S", "-emit-llvm", "-o-", "-"]
     done = subprocess.run(command, input=f"{source}\n", capture_output=True, text=True)
     if done.returncode:
