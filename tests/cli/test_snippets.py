@@ -89,7 +89,9 @@ def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             exec(code, names)
 
 
-@pytest.mark.parametrize("command", sorted({command for page in PAGES for command in commands(page)} - {SHOP}))
+@pytest.mark.parametrize(
+    "command", sorted({command for page in PAGES for command in commands(page)} - {SHOP})
+)
 def test_a_command_ends_well(command, tmp_path):
     provide(tmp_path, command)
     arguments = shlex.split(re.sub(r"--preview\b(?!-)", "--preview-port 0", command))
