@@ -70,7 +70,7 @@ class Doubts:
 
     def _is_stale(self, track: int, look: Look) -> bool:
         refresh = _REFRESH_WHEN_YOUNG if self._is_young(track) else _REFRESH
-        return self._streams[track].clock - look.latest > refresh - 1e-6
+        return bool(self._streams[track].clock - look.latest > refresh - 1e-6)
 
     def _is_due(self, pairs: Pairs) -> Flags:
         return np.array(
@@ -99,7 +99,7 @@ class Doubts:
         """Below 1 for the same object."""
         look = self._looks[track]
         assert look is not None
-        return distance(look.mean, embedding) / self._streams[track].looks.limit
+        return float(distance(look.mean, embedding) / self._streams[track].looks.limit)
 
     def _weighed(self, embeddings: Mapping[int, Floats]) -> Pairs:
         """The possible pairs, with what appearance says for or against them."""
