@@ -110,6 +110,12 @@ class Outbox:
             self.changed.notify()
         return entry
 
+    def count_unsent(self, stream: Stream, frames: int, latency_seconds: float) -> None:
+        """Frames that were delivered elsewhere."""
+        with self._lock:
+            stream.delivered += frames
+            stream.latency_seconds += latency_seconds
+
     def discard(self, stream: Stream | None = None) -> None:
         """Drop the unread results of one stream, or of all. Their events are kept."""
         with self._lock:

@@ -39,7 +39,7 @@ class Roster(Generic[S]):
     @property
     def open_streams(self) -> int:
         """With those that are about to open."""
-        return len(self.open) + min(len(self.queued), self.max_open - self._taking_turns)
+        return len(self.open) + min(len(self.queued), max(self.max_open - self._taking_turns, 0))
 
     @property
     def unfinished(self) -> list[S]:
@@ -79,14 +79,18 @@ class Roster(Generic[S]):
         if (reading := self.open.pop(stream, None)) is not None:
             reading.cancel()
             self._taking_turns -= stream.policy.takes_turns
-        if self.queued and self._taking_turns < self.max_open:
-            following = next(iter(self.queued))
-            self._open(following, self.queued.pop(following))
+        self.allow(self.max_open)
         self._ended.append(stream)
         if len(self._ended) > ENDED_STREAMS_KEPT:
             oldest = self._ended.popleft()
             if self._streams.get(oldest.name) is oldest:
                 self.forget(oldest.name)
+
+    def allow(self, max_open: int) -> None:
+        self.max_open = max_open
+        while self.queued and self._taking_turns < max_open:
+            following = next(iter(self.queued))
+            self._open(following, self.queued.pop(following))
 
     def forget(self, name: str) -> None:
         """From any thread, leave a stream whose end has been taken out of the statistics."""

@@ -3,7 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import attrs
 
@@ -54,6 +55,15 @@ class Stream:
         self.stage_events: dict[int, list[Event]] = {}  # from `close_stream`, by the frame that they follow
         self.unread_events: tuple[Event, ...] = ()  # of results that were thrown away
         self.closing_events: tuple[Event, ...] = ()  # that its end gave rise to
+        self.is_released = False
+        # What the steps remember of it: taken out at its first frame here, and put in again if it moves on.
+        self.carried: dict[Hashable, Any] = {}
+        self.clock_lead = 0.0  # seconds by which its frames' times were put forward, to go on from elsewhere
+
+    @property
+    def is_moving(self) -> bool:
+        """Its end here is no end, as another pipeline will go on with it."""
+        return self.is_released and self.failure is None and not self.is_removed
 
     def take_stage_events(self, before: float) -> list[Event]:
         """Stages' threads may add more meanwhile, after later frames."""

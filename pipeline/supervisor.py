@@ -126,6 +126,13 @@ class Supervisor(Generic[Offered]):
             self._batcher.close(stream)
         self._batcher.wake()
 
+    def release(self, name: str) -> None:
+        """Stop reading a stream that is to go on elsewhere. The frames that it has offered are delivered."""
+        stream = self.roster.find(name)
+        if stream in self.roster.open and not stream.is_exhausted:
+            stream.is_released = True
+            self.roster.open[stream].cancel()
+
     def statistics(self) -> Statistics:
         return Statistics(
             streams=self.roster.statistics(),
@@ -208,7 +215,8 @@ class Supervisor(Generic[Offered]):
                 self._batcher.wake()
 
     def _conclude(self, stream: Intake[Offered]) -> None:
-        if stream.failed and stream.admitted == stream.lost_after_admission and not stream.is_removed:
+        is_cut_short = stream.is_removed or stream.is_released
+        if stream.failed and stream.admitted == stream.lost_after_admission and not is_cut_short:
             stream.failure = stream.failure or PipelineError(f"Every frame failed. {stream.trouble}")
         self._on_end(stream)
         stream.enter("failed" if stream.failure else "finished")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from headrace.checks import check_number
+from headrace.checks import check_number, refusal
 from headrace.errors import UsageError
 from headrace.pipeline import StreamStatistics
 from headrace.pipeline.events import Event
@@ -28,6 +28,8 @@ from headrace.streaming.plan import Plan
 
 
 class _Opening(Handle):
+    _gives_results = True
+
     def __init__(
         self,
         model: Model | Fork,
@@ -89,6 +91,7 @@ class _Opening(Handle):
             max_open=max_open,
             device_timeout=device_timeout,
             logs_failures=on_stream_end is None,
+            gives_results=self._gives_results,
         )
         super().__init__(plan, self._opener(plan), mode, on_stream_end, on_event, keep_open)
 
@@ -124,9 +127,13 @@ class _OnRay(_Opening):
         *,
         address: str,
         workers: int | None = None,
+        results: bool = True,
         **settings: Any,
     ) -> None:
         cluster.check_settings(address, workers)
+        if not isinstance(results, bool):
+            raise refusal("results", results, "True, or False to leave them to your stages on the workers")
+        self._gives_results = results
         self._address, self._workers = address, workers and int(workers)
         super().__init__(model, sources, **settings)
 
@@ -152,7 +159,9 @@ class Cluster:
 
     `address` is the head's "HOST:PORT", "auto" for the cluster that this process or machine belongs to, or
     "local" for an embedded Ray. By default each GPU gets one of the `workers`, or each node if there is no
-    GPU. Other settings are those of `open_pipeline`.
+    GPU. With `results=False`, results end at your last stage, on the workers, and iterating gives none: it
+    only serves `on_event` and `on_stream_end` until the streams have ended. Other settings are
+    those of `open_pipeline`.
     """
 
     def __init__(
@@ -162,10 +171,12 @@ class Cluster:
         *,
         address: str = AUTO,
         workers: int | None = None,
+        results: bool = True,
         **settings: Any,
     ) -> None:
-        self._async = _AsyncCluster(model, sources, address=address, workers=workers, **settings)
-        self._blocking = BlockingCluster(model, sources, address=address, workers=workers, **settings)
+        settings |= {"address": address, "workers": workers, "results": results}
+        self._async = _AsyncCluster(model, sources, **settings)
+        self._blocking = BlockingCluster(model, sources, **settings)
 
     async def __aenter__(self) -> Pipeline:
         return await self._async.__aenter__()

@@ -82,7 +82,8 @@ class Recorder:
 
     def record(self, event: Event, now: float, timestamp: float | None) -> str | None:
         """The path of the event's clip, if it gets one. `now` and `timestamp` are the latest frame's."""
-        clips, time = self._clips, min(max(event.time, 0.0), now)
+        clips, lead = self._clips, self._stream.clock_lead  # which the packets' times lack
+        time, now = min(max(event.time, 0.0), now) - lead, now - lead
         if clips.on is not None and event.kind not in clips.on and event.name not in clips.on:
             return None
         if not self._reels:
@@ -106,7 +107,7 @@ class Recorder:
 
     def advance(self, now: float, earliest_due: float) -> None:
         """The events up to the frame at `now` are known, but for some that are dated from `earliest_due`."""
-        self._earliest = max(self._earliest, earliest_due, now - _LOOKBACK)
+        self._earliest = max(self._earliest, max(earliest_due, now - _LOOKBACK) - self._stream.clock_lead)
         while len(self._reels) > 1 and self._reels[1].since < self._earliest:
             self._close_all(self._reels.pop(0))
         horizon = self._earliest - self._clips.before

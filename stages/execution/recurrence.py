@@ -1,6 +1,6 @@
 """Each stream's recurrent state. Admission lets only one frame of such a stream be in flight."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from headrace.pipeline.stream import Stream
 
 
 class States:
-    def __init__(self, graph: Graph) -> None:
-        self._outputs = graph.states
+    def __init__(self, graph: Graph, place: str = "") -> None:
+        """`place` tells apart the models of a pipeline."""
+        self._outputs, self._place = graph.states, place
         self._initial = graph.initial_states()
         self._latest: dict[tuple[Stream, str], tuple[int, Array]] = {}
 
@@ -20,6 +21,8 @@ class States:
         return {name: np.stack([self._value(item, name) for item in items]) for name in self._initial}
 
     def _value(self, item: Item[Offered], name: str) -> Array:
+        if (carried := item.stream.carried.pop(self._key(name), None)) is not None:
+            self._latest[item.stream, name] = carried
         generation, value = self._latest.get((item.stream, name), (None, self._initial[name]))
         return value if generation == item.generation else self._initial[name]
 
@@ -31,4 +34,8 @@ class States:
 
     def forget(self, stream: Stream) -> None:
         for name in self._initial:
-            self._latest.pop((stream, name), None)
+            if (latest := self._latest.pop((stream, name), None)) is not None and stream.is_moving:
+                stream.carried[self._key(name)] = latest
+
+    def _key(self, name: str) -> Hashable:
+        return self._place, name, self._initial[name].shape, self._initial[name].dtype.str

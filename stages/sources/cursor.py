@@ -4,6 +4,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from headrace.pipeline.intake import Intake
+from headrace.pipeline.item import Item
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.worker.messages import Position
 from headrace.stages.sources.worker.timeline import DEFAULT_STEP
@@ -51,6 +52,13 @@ class Cursor:
         if (skipped := position.frame - self.position.frame - frames) > 0:
             stream.skip(skipped)
         self.position, self._last_seen = position, monotonic()
+
+    def offer(self, stream: Intake[Capture], run: list[Item[Capture]]) -> None:
+        stream.offer(*run)
+
+    def bookmark(self) -> Bookmark:
+        """After all that has been read."""
+        return Bookmark(self.position, self.is_recording, self.lap, monotonic() - self._last_seen)
 
     def bookmark_after(self, frame: int, time: float) -> Bookmark:
         """From any one thread, for frames in order. Decoding may be some laps ahead of them."""

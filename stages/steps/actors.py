@@ -36,12 +36,13 @@ class Surroundings:
 class _InUse:
     """The slots and the streams' states of each model that passes through one row of actors."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
         self._by_model = weakref.WeakKeyDictionary[Inference, tuple[Slots, States]]()
 
     def of(self, model: Inference) -> tuple[Slots, States]:
         if model not in self._by_model:
-            self._by_model[model] = Slots(model.execution.slots), States(model.execution.graph)
+            self._by_model[model] = Slots(model.execution.slots), States(model.execution.graph, self._prefix)
         return self._by_model[model]
 
     def forget(self, stream: Stream) -> None:
@@ -51,7 +52,7 @@ class _InUse:
 
 def model_actors(model: Inference, prefix: str, shared: Surroundings) -> list[Actor[Flight]]:
     """They take flights of other models too. The last subgraph's actor runs any that are left over."""
-    in_use, names = _InUse(), [each.name for each in model.execution.executors] or ["model"]
+    in_use, names = _InUse(prefix), [each.name for each in model.execution.executors] or ["model"]
     shares = [slice(place, place + 1) for place in range(len(names) - 1)] + [slice(len(names) - 1, None)]
     return [
         _Preprocess(f"{prefix}preprocess", shared, in_use),

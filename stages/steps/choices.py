@@ -1,6 +1,7 @@
 """Which model a stream gets, and which of its boxes the stream keeps."""
 
 import math
+import zlib
 
 import attrs
 import numpy as np
@@ -88,4 +89,5 @@ class ClassNumbers:
         )
 
     def _number(self, label: str) -> int:
-        return self._numbers.setdefault(label, _BEYOND_ANY_CLASS + len(self._numbers))
+        """The same in every pipeline, since tracks may move to another."""
+        return self._numbers.get(label, _BEYOND_ANY_CLASS + zlib.crc32(ascii(label).encode()))

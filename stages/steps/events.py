@@ -76,6 +76,8 @@ class Registrar:
             record, result = self._records.get(item.stream), item.value
             if record is None or (lookout := record.lookout) is None or not isinstance(result, Result):
                 continue
+            if record.generation is None:
+                lookout = _recall(item.stream, record) or lookout
             size = item.original.picture.layout.upright_size
             events = [] if item.generation == record.generation else _begin(item, record, lookout, size)
             events += lookout.look(item.time, size, rows_of(result), result.ended_tracks)
@@ -117,7 +119,10 @@ class Registrar:
         if (record := self._records.pop(stream, None)) is None:
             return
         events: list[Event] = []
-        if record.tally is not None:
+        _recall(stream, record)
+        if record.tally is not None and stream.is_moving and self._has_tracker:
+            stream.carried[Lookout] = attrs.evolve(record, recorder=None, owed=())
+        elif record.tally is not None:
             tally, events = record.tally.ended(record.time)
             stream.counts = tally.counts
         events += stream.take_stage_events(math.inf)
@@ -147,6 +152,16 @@ class Registrar:
             return events
         paths = [recorder.record(each, record.time, record.timestamp) for each in events]
         return [attrs.evolve(each, clip=path or each.clip) for each, path in zip(events, paths, strict=True)]
+
+
+def _recall(stream: Stream, record: _Record) -> Lookout | None:
+    """Go on with the visits that a stream brings from another pipeline."""
+    earlier: _Record | None = stream.carried.pop(Lookout, None)
+    if earlier is None or earlier.tally is None:
+        return None
+    record.lookout, record.generation, record.tally = earlier.lookout, earlier.generation, earlier.tally
+    record.time, record.timestamp, stream.counts = earlier.time, earlier.timestamp, earlier.tally.counts
+    return record.lookout
 
 
 def _begin(item: Item[Any], record: _Record, lookout: Lookout, size: tuple[int, int]) -> list[Event]:

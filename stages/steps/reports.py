@@ -1,24 +1,37 @@
 """The actor that tracks what a model found in each frame, and makes a Result of it."""
 
+import copy
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch
 from headrace.pipeline.loops import Lane, Shortcut
+from headrace.pipeline.stream import Stream
 from headrace.stages.results.boxes import Boxes
 from headrace.stages.results.findings import Findings
 from headrace.stages.results.result import new_result
 from headrace.stages.sources.capture import Capture
 from headrace.stages.steps.frames import Frames, Seen
 from headrace.stages.tracking.batch import BatchTracker, Moment
-from headrace.stages.tracking.settings import Tracker
+from headrace.stages.tracking.settings import Tracker, patience
+from headrace.stages.tracking.stream import StreamTracks
+
+
+class LostTracks(NamedTuple):
+    """A stream carries this, under its class, from a pipeline that failed. Its first result ends them."""
+
+    ids: Sequence[int]
+    highest_id: int
 
 
 class Reports(Actor[Batch[Capture]]):
     def __init__(self, name: str, frames: Frames, tracker: Tracker | None, images: bool) -> None:
         self.name, self._frames, self._images = name, frames, images
-        self._tracker = None if tracker is None else BatchTracker(tracker)
+        self._tracker = (
+            None if tracker is None else BatchTracker(tracker, functools.partial(self._recall, tracker))
+        )
         self._lane = Lane(name)
         self._shortcut = Shortcut(self._lane.run)
 
@@ -27,10 +40,18 @@ class Reports(Actor[Batch[Capture]]):
         await runner.run(functools.partial(self._report, batch))
         if self._tracker is not None:
             for stream in batch.ended:
-                self._tracker.forget(stream)
+                if (tracks := self._tracker.forget(stream)) is not None and stream.is_moving:
+                    stream.carried[self.name] = copy.deepcopy(tracks)  # they share arrays with other streams'
 
     def close(self) -> None:
         self._lane.close()
+
+    def _recall(self, tracker: Tracker, stream: Stream) -> StreamTracks | None:
+        tracks: StreamTracks | None = stream.carried.pop(self.name, None)
+        if tracks is None and (lost := stream.carried.get(LostTracks)) is not None:
+            tracks = StreamTracks(patience(tracker), lost.highest_id)
+            tracks.ended += lost.ids
+        return tracks
 
     def _may_block(self, batch: Batch[Capture]) -> bool:
         return self._images or self._frames.may_block(batch)  # a picture may have to come from the device

@@ -1,7 +1,8 @@
 """Tracks all the streams of a batch at once. A stream's tracks do not depend on its neighbours."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -21,8 +22,11 @@ _Turn = tuple[int, StreamTracks, Moment]  # and the frame's row in its batch
 
 
 class BatchTracker:
-    def __init__(self, settings: Tracker) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Tracker, recall: Callable[[Any], StreamTracks | None] = lambda _: None
+    ) -> None:
+        """`recall` gives the tracks that a stream brings with it."""
+        self._settings, self._recall = settings, recall
         self._streams: dict[Hashable, StreamTracks] = {}
         self._ledger = Ledger()
 
@@ -47,8 +51,11 @@ class BatchTracker:
             given = attrs.evolve(boxes, is_weak=boxes.is_weak | (boxes.scores < start_score))
         return boxes, ended, self._steps(moments, given, ended)
 
-    def forget(self, stream: Hashable) -> None:
-        self._streams.pop(stream, None)
+    def forget(self, stream: Hashable) -> StreamTracks | None:
+        return self._streams.pop(stream, None)
+
+    def _first_tracks(self, stream: Hashable) -> StreamTracks:
+        return self._recall(stream) or StreamTracks(patience(self._settings))
 
     def _steps(
         self, moments: Sequence[Moment | None], boxes: Boxes, ended: list[tuple[int, ...]]
@@ -87,7 +94,7 @@ class BatchTracker:
         for row, moment in enumerate(moments):
             if moment is not None:
                 if (stream := self._streams.get(moment[0])) is None:
-                    stream = self._streams[moment[0]] = StreamTracks(patience(self._settings))
+                    stream = self._streams[moment[0]] = self._first_tracks(moment[0])
                 turns.setdefault(stream, []).append((row, stream, moment))
         by_stream = [turns[each] for each in sorted(turns, key=id)]
         return [list(filter(None, each)) for each in itertools.zip_longest(*by_stream)]

@@ -18,7 +18,7 @@ _STEPS_IN_A_STALL = 20
 class StreamTracks:
     """Ids count from 1, and none is given out twice. Times are presentation times, but always go forward."""
 
-    def __init__(self, lost_seconds: float) -> None:
+    def __init__(self, lost_seconds: float, last_id: int = NO_TRACK) -> None:
         self._lost_seconds = lost_seconds
         self.table, self.habits, self.looks = NO_TRACKS, Habits(), Looks()
         self.ended: list[int] = []  # that no result has listed yet
@@ -26,7 +26,7 @@ class StreamTracks:
         self.unwatched = 0.0  # the seconds since the last frame that was not still
         self.clock = 0.0
         self.last_ids: Indices | None = None  # of that frame's boxes
-        self._last_id = NO_TRACK
+        self._last_id = last_id
         self._steps: collections.deque[float] = collections.deque(maxlen=_STEPS_REMEMBERED)
         self._previous: tuple[float, Size, int] | None = None
 

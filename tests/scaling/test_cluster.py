@@ -20,11 +20,12 @@ import trio
 
 import headrace
 from headrace import Result, Source, Stage
-from headrace.scaling.coordinator import Seat
+from headrace.scaling.ray import fleet as ray_fleet
 from headrace.scaling.ray import internals
 from headrace.scaling.ray import local as ray_local
 from headrace.scaling.ray import replicas as ray_replicas
 from headrace.scaling.ray import session as ray_session
+from headrace.scaling.seat import Seat
 from tests.cli.files import HEADRACE, fill, write_frames
 from tests.cli.serving import check_preview_and_reloading, check_resuming
 from tests.scaling.nodes import Nodes, actors_of, kill_all
@@ -52,7 +53,7 @@ def _private_ray():
 @pytest.fixture(autouse=True)
 def _equal_workers(monkeypatch):
     """On a busy machine one may measure twice the other's capacity, and get every stream."""
-    monkeypatch.setattr(Seat, "load_with_one_more", property(lambda seat: len(seat.streams)))
+    monkeypatch.setattr(Seat, "speed", 1e6)
 
 
 @pytest.fixture(scope="module")
@@ -357,7 +358,7 @@ def test_each_gpu_gets_a_worker_and_more_workers_share_them():
         return {"NodeID": name, "NodeManagerAddress": name, "Alive": is_alive, "Resources": resources}
 
     def chosen(workers, wants_gpu=True):
-        return [(spot.node_id, spot.gpus) for spot in ray_replicas.spots(found, workers, wants_gpu=wants_gpu)]
+        return [(spot.node_id, spot.gpus) for spot in ray_fleet.spots(found, workers, wants_gpu=wants_gpu)]
 
     found = [
         node("b", CPU=4, GPU=1),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from headrace.errors import DeviceError, PipelineError, UsageError
+from headrace.errors import DeviceError, HeadraceError, PipelineError, UsageError
 from headrace.log import get_logger
 from headrace.pipeline.actor import first_of
 from headrace.pipeline.loops import Call, Loop, Signal, TrioLoop
@@ -20,8 +20,10 @@ from headrace.pipeline.statistics import Statistics
 from headrace.pipeline.stream import ENDED
 from headrace.pipeline.supervisor import MAX_OPEN_STREAMS, MAX_STREAMS
 from headrace.scaling.account import Account
+from headrace.scaling.moves import Moves
+from headrace.scaling.placement import LOOK_SECONDS, Balancer, best_seat, guess_speeds
 from headrace.scaling.relay import Relay
-from headrace.scaling.replica import Capacity, End, Load, Remove, Replace, Replica, Report, WorkerLost
+from headrace.scaling.replica import Capacity, End, Fleet, Load, Remove, Replace, Replica, Report, WorkerLost
 from headrace.scaling.seat import Seat
 from headrace.scaling.shard import REPORT_SECONDS
 from headrace.stages.models.model import Model
@@ -29,6 +31,7 @@ from headrace.stages.pictures.picture import Picture
 from headrace.stages.sources.arrays import ArrayReader
 from headrace.stages.sources.source import Source
 from headrace.stages.sources.worker.messages import Allowance
+from headrace.stages.steps.wiring import ModelStep, model_steps
 from headrace.streaming.lineup import Lineup
 from headrace.streaming.local import shares
 from headrace.streaming.plan import Plan
@@ -41,14 +44,23 @@ log = get_logger(__name__)
 
 _UNREAD_RESULTS = 64  # above this no more are fetched, so the replicas fill up and hold back their sources
 _RESTARTS_RENEWED_SECONDS = 60.0
+_SURVEY_SECONDS = 1.0
+_SECONDS_WITHOUT_A_REPLICA = 300  # for a fleet to bring one
 
 
 class Coordinator:
     """The runner of a pipeline whose streams are shared among replicas."""
 
-    def __init__(self, replicas: Sequence[Replica], plan: Plan, host: Loop, max_open: int) -> None:
-        self._seats = [Seat(replica) for replica in replicas]
-        self._plan, self._host = plan, host
+    def __init__(
+        self, replicas: Sequence[Replica], plan: Plan, host: Loop, max_open: int, fleet: Fleet | None
+    ) -> None:
+        self._seats = [Seat(replica) for replica in replicas]  # other threads read it, so it is only replaced
+        self._plan, self._host, self._fleet = plan, host, fleet
+        self._has_tracker = any(
+            isinstance(each, ModelStep) and each.tracker for each in model_steps(plan.steps)
+        )
+        self._balancer = Balancer()
+        self._moves = Moves(self._balancer)
         self.roster = Roster[Account](max_open, logging.WARNING if plan.logs_failures else logging.INFO)
         self.outbox = Outbox(_UNREAD_RESULTS, lambda: None)
         self._measured: dict[Replica, Capacity] = {}
@@ -64,6 +76,9 @@ class Coordinator:
                 for seat in self._seats:
                     self._nursery.start_soon(self._mind, seat)
                 await self._tried.wait_until(lambda: not self._untried)
+                self._nursery.start_soon(self._balance)
+                if self._fleet is not None:
+                    self._nursery.start_soon(self._tend, self._fleet)
                 task_status.started()
         finally:
             self._nursery = None
@@ -100,7 +115,7 @@ class Coordinator:
         roster, policy = self.roster, self._plan.policy(source)
         roster.check_free(name)
         self.lineup.check(source)
-        room = MAX_OPEN_STREAMS * len(self._hopeful)
+        room = MAX_STREAMS if self._fleet and self._fleet.may_grow else MAX_OPEN_STREAMS * len(self._hopeful)
         is_full = not policy.takes_turns and roster.always_open >= room
         if is_full or len(roster.open) + len(roster.queued) >= MAX_STREAMS:
             raise UsageError(
@@ -110,7 +125,9 @@ class Coordinator:
         relay = None
         if source.kind == "iterable":
             relay = Relay(name, source.label, ArrayReader(source, self._host, self._shares))
-        account = Account(name, source, policy, relay, roster.publish)
+        if not self._plan.gives_results:  # no later result would come to release the one that is kept
+            policy = attrs.evolve(policy, keeps_last=False)
+        account = Account(name, source, policy, relay, roster.publish, has_tracker=self._has_tracker)
         self.outbox.expect_stream(account)
         roster.enrol(account, functools.partial(self._start, account))
 
@@ -119,6 +136,7 @@ class Coordinator:
         account.is_removed = True
         account.enter("removed")
         self.outbox.discard(account)
+        self._moves.call_off(account)
         if account in self.roster.queued or account in self._homeless:
             self._conclude(account)
         for seat in self._seats:
@@ -136,7 +154,7 @@ class Coordinator:
         try:
             async with trio.open_nursery() as nursery:
                 for seat in self._open_seats():
-                    nursery.start_soon(seat.load, Load(model, score))
+                    nursery.start_soon(seat.compile, Load(model, score))
         except* Exception as errors:
             raise first_of(errors) from None
 
@@ -174,7 +192,10 @@ class Coordinator:
         self._unanswered += 1
         try:
             await self._tried.wait_until(self._open_seats)
-            return await min(self._open_seats(), key=lambda each: each.wait_for_an_answer).answer(picture)
+            seat = min(
+                self._open_seats(), key=lambda each: (each.replica.is_leaving, each.wait_for_an_answer)
+            )
+            return await seat.answer(picture)
         finally:
             self._unanswered -= 1
 
@@ -187,18 +208,58 @@ class Coordinator:
         self._homeless[account] = None
         if account.relay is not None:
             self._nursery.start_soon(_pull, account.relay, self.roster.open[account])
-        self._place()
+        self._seat(account)
 
     def _place(self) -> None:
-        for account in list(self._homeless):
-            if seats := [seat for seat in self._seats if seat.has_room_for(account.name)]:
-                seat = min(seats, key=lambda each: each.load_with_one_more)
-                del self._homeless[account]
-                seat.streams[account.name] = account
-                seat.tell(account.order())
-                log.debug("stream placed", stream=account.name, on=seat.replica.name)
+        for account in list(self._homeless) if any(seat.takes_streams for seat in self._seats) else ():
+            self._seat(account)
+
+    def _seat(self, account: Account) -> None:
+        if seat := self._moves.arrive(account) or best_seat(account, self._seats):
+            del self._homeless[account]
+            seat.streams[account.name] = account
+            seat.book(account)
+            seat.tell(account.order())
+            log.debug("stream placed", stream=account.name, on=seat.replica.name)
+
+    async def _balance(self) -> None:
+        while True:
+            await trio.sleep(LOOK_SECONDS)
+            guess_speeds(self._seats)
+            self._moves.look(self._seats)
+            self._place()
+
+    async def _tend(self, fleet: Fleet) -> None:
+        """Take on the replicas that join, and ask for those that are missing."""
+        assert self._nursery is not None
+        asked_for = surveys_without = 0
+        while True:
+            await trio.sleep(_SURVEY_SECONDS)
+            for replica in await fleet.survey(self._staying):
+                self._seats = [*self._seats, seat := Seat(replica)]
+                self._hopeful.add(seat)
+                self._nursery.start_soon(self._mind, seat)
+            self._seats = [seat for seat in self._seats if seat in self._hopeful]
+            self.roster.allow(self._plan.max_open * max(self._staying, 1))
+            surveys_without = 0 if self._open_seats() else surveys_without + 1
+            if not self._hopeful and surveys_without * _SURVEY_SECONDS > _SECONDS_WITHOUT_A_REPLICA:
+                raise PipelineError(
+                    f"Every worker is gone, and no node has joined for {_SECONDS_WITHOUT_A_REPLICA} s. "
+                    "Check the cluster with `ray status`."
+                )
+            missing = self._balancer.missing_replicas(self._seats, self._homeless)
+            if any(seat.capacity is None for seat in self._hopeful):  # see first what it brings
+                missing = 0
+            elif missing > asked_for:
+                log.warning("more workers needed", missing=missing, streams_waiting=len(self._homeless))
+            await fleet.ask_for(asked_for := missing, self._staying)
+
+    @property
+    def _staying(self) -> int:
+        return sum(not seat.replica.is_leaving for seat in self._hopeful)
 
     def _conclude(self, account: Account) -> None:
+        self._moves.call_off(account)
         account.write_off()
         account.ledger.break_off()
         account.enter("failed" if account.failure else "finished")
@@ -214,9 +275,10 @@ class Coordinator:
                 loss = await self._serve(seat)
                 has_worked, seat.capacity = seat.capacity is not None, None
                 restarts = 1 if trio.current_time() - began > _RESTARTS_RENEWED_SECONDS else restarts + 1
-                if not has_worked or restarts > replica.restarts:
+                has_left = replica.is_leaving or (not has_worked and isinstance(loss, WorkerLost))
+                if not has_worked or has_left or restarts > replica.restarts:
                     self._hopeful.remove(seat)
-                if not self._hopeful:
+                if not (self._hopeful or (has_left and self._fleet and self._measured)):
                     raise loss
                 self._evacuate(seat, loss)
             finally:
@@ -229,15 +291,20 @@ class Coordinator:
         """Returns why the replica was lost. Any other error is one that every replica would meet."""
         try:
             capacity, model = await seat.replica.open(), None
-        except (DeviceError, WorkerLost) as error:
-            return error
+        except HeadraceError as error:
+            if seat in self._untried and not isinstance(error, DeviceError | WorkerLost):
+                raise
+            return error  # a node that joins with another version must not end the pipeline
         while (latest := self.lineup.replacement) and latest is not model:
             await seat.replica.obey([Replace(model := latest, None)])
         seat.capacity = capacity
         log.info(
             "capacity", of=seat.replica.name, frames_per_second=round(seat.capacity.frames_per_second, 1)
         )
+        present = {each.replica for each in self._seats}
+        self._measured = {each: was for each, was in self._measured.items() if each in present}
         self._measured[seat.replica] = seat.capacity
+        guess_speeds(self._seats)
         self._note_try(seat)
         self._place()
         async with trio.open_nursery() as nursery:
@@ -263,6 +330,8 @@ class Coordinator:
             self._file(seat, report)
             if report.error is not None:
                 return report.error
+            if seat.replica.is_leaving and seat.is_idle:
+                return WorkerLost(f"{seat.replica.name} has left.")
             del report  # an idle pipeline holds no results
             await trio.lowlevel.checkpoint()
 
@@ -273,50 +342,67 @@ class Coordinator:
             if event.stream in streams and event.state not in ENDED:
                 streams[event.stream].trouble = event.error or streams[event.stream].trouble
                 streams[event.stream].enter(event.state)
-        deliveries = []
-        for (name, frame, time, latency), result in zip(report.frames, report.results, strict=True):
-            delivery = streams[name].accept(frame, time, latency, result)
-            if delivery.stream.is_removed:
-                delivery.throw_away()
-            else:
-                deliveries.append(delivery)
+        deliveries = [
+            streams[name].accept(frame, time, latency, result)
+            for (name, frame, time, latency), result in zip(report.frames, report.results, strict=True)
+        ]
+        for name, digest in report.digests.items():
+            deliveries += (with_events := streams[name].accept_digest(digest))
+            unsent = digest.frames - len(with_events)
+            self.outbox.count_unsent(streams[name], unsent, digest.latency_seconds * unsent / digest.frames)
         for name, bookmark in report.bookmarks.items():
             streams[name].mark(bookmark)
         for progress in report.progress:
             streams[progress.name].update(progress)
+        for delivery in deliveries:
+            if delivery.stream.is_removed:
+                delivery.throw_away()
         if deliveries:
-            self.outbox.put(deliveries)
+            self.outbox.put([each for each in deliveries if not each.stream.is_removed])
         for end in report.ends:
-            self._end(streams.pop(end.statistics.name), end)
+            self._end(seat, streams.pop(end.statistics.name), end)
+        if report.usage is not None:
+            seat.observe(report.usage)
+        self._moves.hear(seat, report)
 
-    def _end(self, account: Account, end: End) -> None:
+    def _end(self, seat: Seat, account: Account, end: End) -> None:
+        seat.unbook(account)
+        if end.onward is not None:
+            account.hand_over(end)
+            return self._rehouse(account)
         account.update(end.statistics)
         account.ledger.close(end.statistics)
         account.failure = end.failure
         if end.statistics.state == "finished" and account.relay is None:
             account.total = account.received
         self._conclude(account)
-        self._place()
+        return self._place()
+
+    def _rehouse(self, account: Account) -> None:
+        if account.is_removed:
+            self._conclude(account)
+        else:
+            self._homeless[account] = None
+            self._seat(account)
 
     def _evacuate(self, seat: Seat, loss: BaseException) -> None:
         accounts = seat.clear()
-        log.warning("lost", what=seat.replica.name, streams_moved=len(accounts), error=str(loss))
+        self._moves.forget(seat)
+        level = logging.INFO if seat.replica.is_leaving and not accounts else logging.WARNING
+        log.log(level, "lost", what=seat.replica.name, streams_moved=len(accounts), error=str(loss))
         for account in accounts:
-            if account.is_removed:
-                self._conclude(account)
-            else:
-                account.move(f"It was moved from {seat.replica.name}. {loss}")
-                self._homeless[account] = None
+            if not account.is_removed:
+                account.evacuate(f"It was moved from {seat.replica.name}. {loss}")
+            self._rehouse(account)
         self._note_try(seat)
-        self._place()
 
 
 @contextlib.asynccontextmanager
 async def coordinating(
-    replicas: Sequence[Replica], plan: Plan, host: Loop, max_open: int
+    replicas: Sequence[Replica], plan: Plan, host: Loop, max_open: int, fleet: Fleet | None = None
 ) -> AsyncIterator[Coordinator]:
     """`max_open` counts the files on all replicas together."""
-    coordinator = Coordinator(replicas, plan, host, max_open)
+    coordinator = Coordinator(replicas, plan, host, max_open, fleet)
     async with trio.open_nursery() as nursery:
         await nursery.start(coordinator.run)
         yield coordinator

@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 
 from headrace.errors import PipelineError
+from headrace.pipeline.events import Event
 from headrace.pipeline.readers import Reader
 from headrace.pipeline.statistics import Statistics, StreamEvent, StreamStatistics
+from headrace.scaling.usage import Usage
 from headrace.stages.models.model import Model
 from headrace.stages.pictures.picture import Picture
 from headrace.stages.results.bundles import Bundle
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.cursor import Bookmark
 from headrace.stages.sources.source import Source
+from headrace.stages.zones.tally import Tally
 
 if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
@@ -36,6 +39,19 @@ class Add(NamedTuple):
     source: Source
     reading: str | Reader[Capture]  # the location to decode, or the reader of an iterable
     bookmark: Bookmark
+    baggage: bytes | None = None  # a pickle of its generation, and of what it carries
+
+
+class Prepare(NamedTuple):
+    """Connect to a camera that still runs elsewhere. It is a guest, until an Add or a Remove."""
+
+    add: Add
+
+
+class Release(NamedTuple):
+    """Bring a stream to an End with which another replica can go on."""
+
+    name: str
 
 
 class Remove(NamedTuple):
@@ -47,7 +63,7 @@ class Replace(NamedTuple):
     names: Collection[str] | None
 
 
-Order = Add | Remove | Replace
+Order = Add | Prepare | Release | Remove | Replace
 
 
 class Load(NamedTuple):
@@ -63,6 +79,20 @@ Request = Load | Picture  # which asks for its result
 class End(NamedTuple):
     statistics: StreamStatistics
     failure: Exception | None
+    onward: tuple[Bookmark, bytes] | None = None  # for the next Add, if it was released
+
+
+class Digest(NamedTuple):
+    """All that the coordinator needs of a stream's results, where they are not sent."""
+
+    frames: int
+    latency_seconds: float
+    track_ids: Collection[int]
+    ended_tracks: Sequence[int]
+    events: Sequence[Event]
+    tally: Tally | None  # of the last result, as are the times
+    time: float
+    timestamp: float | None
 
 
 @attrs.define
@@ -71,11 +101,15 @@ class Report:
 
     frames: list[tuple[str, int, float, float]] = attrs.field(factory=list)  # stream, frame, time and latency
     results: list[object] = attrs.field(factory=Bundle)  # one for each of those
+    digests: dict[str, Digest] = attrs.field(factory=dict)  # in their place
     bookmarks: dict[str, Bookmark] = attrs.field(factory=dict)  # after each stream's last result here
     events: Sequence[StreamEvent] = ()
     progress: list[StreamStatistics] = attrs.field(factory=list)
     ends: list[End] = attrs.field(factory=list)
     statistics: Statistics | None = None  # without the streams
+    usage: Usage | None = None
+    ready_guests: list[str] = attrs.field(factory=list)  # that have video
+    gone_guests: list[str] = attrs.field(factory=list)
     error: BaseException | None = None  # that has ended the replica
 
 
@@ -86,6 +120,7 @@ class Replica(ABC):
     device: "Device | None" = None  # if it is in this process
     restarts = 0  # how often in a row it is worth opening again
     is_remote = False
+    is_leaving = False  # it works, but will soon be gone
 
     def draw(self, wish: "Wish") -> "Drawn | None":
         """Blocks, on any thread. A replica in this process shows its frames to observers instead."""
@@ -109,3 +144,17 @@ class Replica(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Follows every `open`, also one that failed or was cancelled."""
+
+
+class Fleet(ABC):
+    """Where replicas come and go while the pipeline runs."""
+
+    may_grow: bool  # or else new replicas only replace those that have left
+
+    @abstractmethod
+    async def survey(self, staying: int) -> Sequence[Replica]:
+        """New ones, to go with so many. It also tells the earlier ones whether they are leaving."""
+
+    @abstractmethod
+    async def ask_for(self, more: int, staying: int) -> None:
+        """It holds until the next call."""

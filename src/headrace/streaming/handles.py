@@ -237,8 +237,10 @@ class AsyncHandle(Handle):
                 self._next_pause = time.monotonic() + _TIME_SLICE
             entry = outbox.take()
             if isinstance(entry, Delivery):
-                return self._hand_over(entry)
-            if entry is not None:
+                result = self._hand_over(entry)
+                if self._plan.gives_results:
+                    return result
+            elif entry is not None:
                 if inspect.isawaitable(reply := self._report_end(entry)):
                     await reply
             elif self._is_finished():
@@ -318,8 +320,10 @@ class BlockingHandle(Handle):
         while True:
             entry = outbox.take()
             if isinstance(entry, Delivery):
-                return self._hand_over(entry)
-            if entry is not None:
+                result = self._hand_over(entry)
+                if self._plan.gives_results:
+                    return result
+            elif entry is not None:
                 self._report_end(entry)
             elif self._is_finished():
                 raise StopIteration

@@ -38,6 +38,7 @@ class Plan:
     max_open: int
     device_timeout: float
     logs_failures: bool
+    gives_results: bool = True  # or else they end at the last stage, and only their events come out
 
     @property
     def has_several_devices(self) -> bool:

@@ -256,11 +256,12 @@ class DecodedReader:
         self._chooser.reached(last_frame, is_intact=self._has_seen_all and not stream.damaged)
         captures = loan.lend([lease for lease, _, _, _ in run], self._format)
         is_dated = stream.policy.live or not cursor.is_recording
-        stream.offer(
-            *[
+        cursor.offer(
+            stream,
+            [
                 Item(stream, capture, frame, time, timestamp if is_dated else None, label, loan, lease)
                 for capture, (lease, frame, time, timestamp) in zip(captures, run, strict=True)
-            ]
+            ],
         )
 
     def _take_note(self, stream: Intake[Capture], message: messages.Message) -> None:

@@ -4,20 +4,26 @@ import contextlib
 import functools
 import importlib.util
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+import trio
 
 from headrace.checks import check_number
 from headrace.errors import UsageError
-from headrace.pipeline.loops import Lane, Loop
+from headrace.pipeline.loops import Loop
 from headrace.pipeline.supervisor import check_stream_counts
 from headrace.scaling.coordinator import Coordinator, coordinating
 from headrace.scaling.ray.internals import check_embeddable
-from headrace.scaling.ray.session import AUTO, LOCAL, connection
-from headrace.scaling.replica import Replica
+from headrace.scaling.ray.session import AUTO, LOCAL, connection, while_connected
 from headrace.stages.sources.source import Source
 from headrace.streaming.plan import Plan
 
+if TYPE_CHECKING:
+    from headrace.scaling.ray.fleet import RayFleet
+
 MAX_WORKERS = 1024
+_WITHDRAWING_SECONDS = 2.0
 
 
 @contextlib.asynccontextmanager
@@ -25,16 +31,23 @@ async def open_workers(
     address: str, workers: int | None, plan: Plan, host: Loop
 ) -> AsyncIterator[Coordinator]:
     async with connection(address):
-        with contextlib.closing(Lane("compile")) as lane:
-            replicas = await lane.run(functools.partial(_replicas, plan, workers))
-        async with coordinating(replicas, plan, host, plan.max_open * len(replicas)) as coordinator:
-            yield coordinator
+        fleet = await while_connected(functools.partial(_fleet, plan, workers))
+        try:
+            replicas = await fleet.first_replicas()
+            growing = None if address == LOCAL else fleet
+            async with coordinating(
+                replicas, plan, host, plan.max_open * len(replicas), growing
+            ) as coordinator:
+                yield coordinator
+        finally:
+            with trio.move_on_after(_WITHDRAWING_SECONDS, shield=True):  # the connection may outlast us
+                await fleet.ask_for(0, 0)
 
 
-def _replicas(plan: Plan, workers: int | None) -> Sequence[Replica]:
-    from headrace.scaling.ray.replicas import make_replicas  # Ray is slow to import
+def _fleet(plan: Plan, workers: int | None) -> "RayFleet":
+    from headrace.scaling.ray.fleet import RayFleet  # Ray is slow to import
 
-    return make_replicas(plan, workers)
+    return RayFleet(plan, workers, MAX_WORKERS)
 
 
 def check_settings(address: object, workers: int | None) -> None:

@@ -5,11 +5,10 @@ import logging
 import math
 import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-import attrs
 import ray
 import trio
 from ray import cloudpickle
@@ -21,13 +20,15 @@ from headrace.pipeline.actor import describe
 from headrace.pipeline.loops import TrioLoop, result_of
 from headrace.scaling.ray.worker import Worker
 from headrace.scaling.replica import Capacity, Order, Replica, Report, Request, WorkerLost
-from headrace.streaming.plan import Plan
 from headrace.streaming.snapshots import Drawn, Wish
 
 _START_SECONDS = 20  # for an actor to start, not to compile
 _SILENCE_SECONDS = 20
 _CLOSE_SECONDS = 2
 _PICTURE_SECONDS = 5
+# A call through Ray costs the driver as much as many results, so a report waits to gather some.
+_LEAST_LINGER, _LINGER = 0.01, 0.2
+_LIVE_REPORTS_A_SECOND = 250  # of all workers together
 _REQUESTS_AT_ONCE = 64  # each takes one of the actor's threads, of which orders and reports need theirs
 
 
@@ -35,20 +36,6 @@ class Spot(NamedTuple):
     node_id: str
     node_address: str
     gpus: float
-
-
-def spots(nodes: Sequence[dict[str, Any]], workers: int | None, *, wants_gpu: bool) -> list[Spot]:
-    """One for each GPU, or for each node if there is none. More `workers` than that share them."""
-    alive = sorted((node for node in nodes if node["Alive"]), key=lambda node: node["NodeManagerAddress"])
-    gpus = [(turn, node) for node in alive for turn in range(int(node["Resources"].get("GPU", 0)))]
-    on_gpus = [node for _, node in sorted(gpus, key=lambda each: each[0])] if wants_gpu else []
-    homes = on_gpus or [node for node in alive if node["Resources"].get("CPU")]
-    if not homes:
-        raise PipelineError("No node of the Ray cluster offers a CPU. Start one: ray start --address=...")
-    count = workers or len(homes)
-    share = 1 / math.ceil(count / len(homes)) if on_gpus else 0
-    chosen = (homes[place % len(homes)] for place in range(count))
-    return [Spot(node["NodeID"], node["NodeManagerAddress"], share) for node in chosen]
 
 
 def pickled_for_workers(value: object) -> bytes:
@@ -62,21 +49,17 @@ def pickled_for_workers(value: object) -> bytes:
     return pickled
 
 
-def make_replicas(plan: Plan, workers: int | None) -> list[Replica]:
-    """Blocks while it ships the models."""
-    shipped = ray.put(pickled_for_workers(attrs.evolve(plan, sources={}, observers=[])))
-    chosen = spots(ray.nodes(), workers, wants_gpu="opencl" in plan.execution["backends"])
-    return [_OnRay(number, spot, shipped) for number, spot in enumerate(chosen)]
-
-
-class _OnRay(Replica):
+class OnRay(Replica):
     restarts = 3
     is_remote = True
 
-    def __init__(self, number: int, spot: Spot, plan: "ray.ObjectRef[bytes]") -> None:
-        self.name, self._spot, self._plan = f"worker {number} on {spot.node_address}", spot, plan
-        self._is_open, self._requests = False, trio.Semaphore(_REQUESTS_AT_ONCE)
-        self._drawing = threading.Lock()
+    def __init__(
+        self, number: int, spot: Spot, plan: "ray.ObjectRef[bytes]", workers: Callable[[], int]
+    ) -> None:
+        self.name, self.spot, self._plan = f"worker {number} on {spot.node_address}", spot, plan
+        self._is_open, self._requests, self._workers = False, trio.Semaphore(_REQUESTS_AT_ONCE), workers
+        # A call to Ray after its shutdown would start a new one, so `draw` must not make one after `close`.
+        self._drawing, self._closing = threading.Lock(), threading.Lock()
 
     async def open(self) -> Capacity:
         self._actor: Any = await trio.to_thread.run_sync(self._start)
@@ -88,10 +71,10 @@ class _OnRay(Replica):
     def _start(self) -> object:
         actor = ray.remote(Worker).options(
             num_cpus=0,  # it decodes on all of its node's cores
-            num_gpus=self._spot.gpus,
+            num_gpus=self.spot.gpus,
             max_concurrency=4 + _REQUESTS_AT_ONCE,
             enable_task_events=False,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(self._spot.node_id, soft=False),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self.spot.node_id, soft=False),
         )
         return actor.remote(self.name)
 
@@ -126,20 +109,24 @@ class _OnRay(Replica):
         return await self._ask(call, math.inf)
 
     async def report(self, *, with_results: bool) -> Report:
-        report: Report = await self._ask(self._actor.report.remote(with_results), _SILENCE_SECONDS)
+        live_linger = min(max(self._workers() / _LIVE_REPORTS_A_SECOND, _LEAST_LINGER), _LINGER)
+        call = self._actor.report.remote(with_results, _LINGER, live_linger)
+        report: Report = await self._ask(call, _SILENCE_SECONDS)
         return report
 
     def draw(self, wish: Wish) -> Drawn | None:
         """One at a time, so that browsers never take the threads that orders and reports need."""
-        with self._drawing, contextlib.suppress(RayError):  # the next report finds out what is wrong
-            if self._is_open and (actor := vars(self).get("_actor")):
-                drawn: Drawn | None = ray.get(actor.draw.remote(wish), timeout=_PICTURE_SECONDS)
-                return drawn
+        with self._drawing, contextlib.suppress(RayError, TimeoutError):  # the next report finds the fault
+            with self._closing:
+                answer = self._actor.draw.remote(wish).future() if self._is_open else None
+            drawn: Drawn | None = answer and answer.result(_PICTURE_SECONDS)
+            return drawn
         return None
 
     async def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
+        with self._closing:
+            was_open, self._is_open = self._is_open, False
+        if was_open:
             with contextlib.suppress(HeadraceError):
                 await self._ask(self._actor.close.remote(), _CLOSE_SECONDS)
         if actor := vars(self).pop("_actor", None):

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
 
 import trio
 
@@ -15,6 +16,8 @@ from headrace.scaling.ray.internals import on_loopback
 from headrace.scaling.ray.local import local_ray
 
 LOCAL, AUTO = "local", "auto"
+
+T = TypeVar("T")
 
 _KNOCK_SECONDS = 5.0
 _CONNECT_SECONDS = 20.0
@@ -75,6 +78,12 @@ async def connection(address: str) -> AsyncIterator[None]:
         left = _session.lane.submit(lambda: _session.leave(user))
         with trio.move_on_after(_LEAVE_SECONDS if has_joined else 0, shield=True):
             await settled(left)
+
+
+async def while_connected(call: Callable[[], T]) -> T:
+    """Inside `connection`. Even if it is cancelled, the call ends before Ray is shut down, since many of
+    Ray's functions would start a new one, on every interface."""
+    return await _session.lane.run(call)
 
 
 def _connect(address: str) -> None:

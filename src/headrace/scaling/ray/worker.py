@@ -18,7 +18,6 @@ from headrace.scaling.replica import Add, End, Report
 from headrace.scaling.shard import Shard
 from headrace.streaming.snapshots import Drawn, Snapshots, Wish
 
-_LINGER = 0.2  # a call through Ray costs as much as many results, so reports should be few
 _WARNINGS_KEPT = 100
 
 
@@ -56,8 +55,8 @@ class Worker:
     def answer(self, request: bytes) -> bytes:
         return self._reply(lambda: self._shard.answer(self._unpickled(request)))
 
-    def report(self, with_results: bool) -> bytes:
-        return self._reply(partial(self._report, with_results))
+    def report(self, with_results: bool, linger: float, live_linger: float) -> bytes:
+        return self._reply(partial(self._report, with_results, linger, live_linger))
 
     def draw(self, wish: Wish) -> Drawn | None:
         """Frames are kept only once somebody has asked for one."""
@@ -79,7 +78,7 @@ class Worker:
 
     async def _open(self, pickled: bytes) -> object:
         plan = self._unpickled(pickled)
-        self._shard, self._observers = Shard(plan, None, _LINGER), plan.observers
+        self._shard, self._observers = Shard(plan, None), plan.observers
         self._snapshots = Snapshots()
         return await self._shard.open()
 
@@ -92,8 +91,8 @@ class Worker:
                     self._unseen[order.name] = order.reading
         await self._shard.obey(orders)
 
-    async def _report(self, with_results: bool) -> Report:
-        report = await self._shard.report(with_results=with_results)
+    async def _report(self, with_results: bool, linger: float, live_linger: float) -> Report:
+        report = await self._shard.report(with_results=with_results, linger=linger, live_linger=live_linger)
         report.ends = list(map(self._explained, report.ends))
         if not isinstance(report.error, HeadraceError | None):
             report.error = PipelineError(f"The pipeline on {self._name} failed: {describe(report.error)}.")
