@@ -1,6 +1,20 @@
+import secrets
+import tempfile
+
 import pytest
 
+from headrace.scaling.ray import internals
 from tests.stages.sources.clips import counting
+
+
+@pytest.fixture(scope="module")
+def private_ray():
+    """A socket's path must be short, which pytest's folders are not."""
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}.items():
+            patch.setenv(name, value)
+        with internals.on_loopback():
+            yield
 
 
 @pytest.fixture(scope="session")

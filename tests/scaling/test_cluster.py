@@ -5,10 +5,8 @@ import ipaddress
 import itertools
 import json
 import os
-import secrets
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import tomllib
@@ -19,7 +17,7 @@ import pytest
 import trio
 
 import headrace
-from headrace import Result, Source, Stage
+from headrace import Result, Source, Stage, Zone
 from headrace.scaling.ray import fleet as ray_fleet
 from headrace.scaling.ray import internals
 from headrace.scaling.ray import local as ray_local
@@ -30,24 +28,15 @@ from tests.cli.files import HEADRACE, fill, write_frames
 from tests.cli.serving import check_preview_and_reloading, check_resuming
 from tests.scaling.nodes import Nodes, actors_of, kill_all
 from tests.stages.models.networks import REFERENCE, blob_detector, blob_frames, colour_classifier
-from tests.stages.sources.clips import counting, number_reader
+from tests.stages.sources.clips import counting, number_reader, write
 from tests.stages.sources.live.rtsp import reserved_port
 from tests.streaming.people import crowd, person_finder, portraits
-from tests.streaming.scenes import labels
+from tests.streaming.scenes import labels, scene, square_finder
 from tests.streaming.watching import is_gone, wait_for
 from tests.support.paths import ROOT
 
 FRAMES = 2000  # more than all buffers between a decoder and the consumer hold
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _private_ray():
-    """A socket's path must be short, which pytest's folders are not."""
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}.items():
-            patch.setenv(name, value)
-        with internals.on_loopback():
-            yield
+pytestmark = pytest.mark.usefixtures("private_ray")
 
 
 @pytest.fixture(autouse=True)
@@ -238,6 +227,26 @@ def test_an_async_program_ships_its_stage_and_hears_of_a_file_that_no_worker_see
     assert (len(places), len(set(places)), os.getpid() in places) == (25, 1, False)
 
 
+def test_without_results_a_sink_on_the_workers_gets_every_frame_and_the_program_the_events(nodes, tmp_path):
+    class Sink(Stage[Result, Result]):
+        def process(self, frame):
+            with (tmp_path / frame.stream).open("a") as file:
+                print(frame.value.frame, file=file)
+            return frame.value
+
+    clip = write(tmp_path / "walk.mp4", [scene([(step, 20, 0)]) for step in range(100)])
+    source = Source(clip, zones=[Zone("middle", [(0.3, 0), (0.6, 0), (0.6, 1), (0.3, 1)])])
+    with headrace.stream(square_finder(), {"a": source}, track=True, **REFERENCE) as alone:
+        expected = [event for result in alone for event in result.events]
+    settings = {"track": True, "then": Sink(), "results": False, "on_event": (events := []).append}
+    with on(nodes, square_finder(), {"a": source, "b": source}, **settings) as cluster:
+        assert list(cluster) == []
+    assert [each for each in events if each.stream == "a"] == expected and len(events) == 4
+    for name, stream in cluster.statistics().streams.items():
+        assert (tmp_path / name).read_text().split() == [str(frame) for frame in range(100)]
+        assert (stream.delivered, stream.counts) == (100, alone.statistics().streams["a"].counts)
+
+
 def test_a_worker_with_another_version_is_refused(nodes, monkeypatch):
     monkeypatch.setattr(ray_replicas, "version", lambda name: "0.0.7")
     with (
@@ -314,6 +323,7 @@ def test_an_unreachable_cluster_is_named(listens, words, monkeypatch):
     [
         ({"address": "ray://head:10001"}, "is not a Ray address"),
         ({"address": "head"}, "HOST:PORT"),
+        ({"results": "no"}, "results"),
         ({"workers": 0}, "workers"),
         ({"workers": 5000}, "from 1 to 1024, not 5000"),
         ({"sources": 0}, "exists only here"),
