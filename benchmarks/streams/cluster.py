@@ -7,25 +7,19 @@ import argparse
 import functools
 import itertools
 import json
-import time
+import os
+import subprocess
+import sys
+from pathlib import Path
 
-import numpy as np
+import onnx
 
 import headrace
 from benchmarks.peers.common import in_turns, print_ratios
 from benchmarks.streams import common
+from benchmarks.streams.ray_driver import read
 from tests.stages.sources.clips import echo
-
-
-def read(results, seconds, consume=lambda result: None):
-    """Results a second, and this process's CPU seconds for each, once the buffers have emptied."""
-    for _ in range(2):
-        started, cpu = time.perf_counter(), time.process_time()
-        for count, result in enumerate(results, 1):  # noqa: B007
-            consume(result)
-            if time.perf_counter() - started > seconds:
-                break
-    return count / (time.perf_counter() - started), (time.process_time() - cpu) / count
+from tests.support.paths import ROOT
 
 
 def frame_rate(opener, model, sources, seconds):
@@ -33,10 +27,23 @@ def frame_rate(opener, model, sources, seconds):
         return read(results, seconds)[0]
 
 
-def with_boxes(count):
-    corners = np.arange(count)[:, np.newaxis] * 0.3 + [0, 0, 0.2, 0.2]
-    found = headrace.Candidates(corners, np.full(count, 0.9))
-    return headrace.load(echo([1, 3, 8, 8]), head=lambda outputs, context: found)
+def driver_cost(tree, model, clip, boxes, seconds):
+    """With the Headrace of that source tree, by consumer: results a second, and CPU seconds for each."""
+    script = Path(__file__).with_name("ray_driver.py")
+    command = [sys.executable, "-P", script, model, clip, str(boxes), str(seconds)]
+    environment = {**os.environ, "PYTHONPATH": str(tree.resolve() / "src")}
+    return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+
+
+def compare_drivers(folder, arguments):
+    onnx.save(echo([1, 3, 8, 8]), model := folder / "empty.onnx")
+    clip = common.footage(folder / "tiny.mp4", (64, 48), 1000)
+    for boxes, tree in itertools.product(arguments.boxes, filter(None, [ROOT, arguments.release])):
+        for name, (rate, cost) in driver_cost(tree, model, clip, boxes, arguments.seconds).items():
+            print(
+                f"{tree}, {boxes} boxes, {name}: {cost * 1e6:.0f} us of the driver for each of {rate:.0f} "
+                f"results/s, so at most {1 / cost:.0f} results/s"
+            )
 
 
 def main():
@@ -44,6 +51,8 @@ def main():
     common.add_model_arguments(parser)
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--boxes", type=int, nargs="+", default=[0, 5, 20])
+    parser.add_argument("--release", type=Path, help="a checkout of another version, to compare drivers with")
     arguments = parser.parse_args()
     on_ray = functools.partial(headrace.open_cluster, address="local", workers=1)
     with common.scratch_folder() as folder:
@@ -55,17 +64,7 @@ def main():
         rates = in_turns(contenders, arguments.rounds)
         print_ratios("One worker on Ray", "Ray", ["one process"], {arguments.model or "empty": rates})
 
-        tiny = [headrace.Source(common.footage(folder / "tiny.mp4", (64, 48), 1000), loop=True)] * 100
-        consumers = {"read": lambda result: None, "as JSON": lambda result: json.dumps(result.to_dict())}
-        for boxes in (0, 5, 20):
-            with on_ray(with_boxes(boxes), tiny, batch=32) as results:
-                assert all(len(each.detections) == boxes for each in itertools.islice(results, 100))
-                for name, consume in consumers.items():
-                    rate, cost = read(results, arguments.seconds, consume)
-                    print(
-                        f"{boxes} boxes, {name}: {cost * 1e6:.0f} us of the driver for each of {rate:.0f} "
-                        f"results/s, so at most {1 / cost:.0f} results/s"
-                    )
+        compare_drivers(folder, arguments)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ class Nodes:
     """Connect to it under `on_loopback`, or with `ENVIRONMENT`. Workers can import the tests."""
 
     def __init__(self):
+        self._ids = {}
         self._parent = subprocess.Popen(
             [sys.executable, __file__],
             stdin=subprocess.PIPE,
@@ -32,8 +33,16 @@ class Nodes:
     def add(self, **environment):
         """The first is the head. Returns the process that all the node's workers descend from."""
         print(json.dumps(environment), file=self._parent.stdin, flush=True)
-        self.address, raylet = self._parent.stdout.readline().split()
+        self.address, raylet, node_id = self._parent.stdout.readline().split()
+        self._ids[int(raylet)] = node_id
         return psutil.Process(int(raylet))
+
+    def drain(self, raylet):
+        """Gives notice, as a cloud does before it takes a machine back."""
+        reason = ["--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "a test"]
+        node = ["--address", self.address, "--node-id", self._ids[raylet.pid]]
+        command = [sys.executable, "-m", "ray.scripts.scripts", "drain-node", *node, *reason]
+        subprocess.run(command, env={**os.environ, **ENVIRONMENT}, check=True)
 
     def close(self):
         kill_all(psutil.Process(self._parent.pid))
@@ -64,7 +73,7 @@ def _serve():
         settings = {} if cluster.head_node else {"_system_config": _QUICK_TO_NOTICE}
         with without_api_server(), mock.patch.dict(os.environ, json.loads(line)):
             node = cluster.add_node(include_dashboard=False, **settings)
-        print(cluster.address, node.all_processes["raylet"][0].process.pid, flush=True)
+        print(cluster.address, node.all_processes["raylet"][0].process.pid, node.node_id, flush=True)
 
 
 if __name__ == "__main__":

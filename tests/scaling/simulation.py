@@ -199,12 +199,14 @@ class World(Fleet):
         plan = attrs.evolve(headrace.stream(square_finder(), track=True)._plan, gives_results=False)
         for _ in range(self._count):
             self.join()
-        async with trio.open_nursery() as nursery:
-            async with coordinating(await self.survey(0), plan, TrioLoop(), 32, self) as self.coordinator:
-                for name in self.cameras:
-                    self.coordinator.add(name, headrace.Source(f"rtsp://127.0.0.1/{name}"))  # never opened
-                yield
-                nursery.cancel_scope.cancel()
+        async with (
+            trio.open_nursery() as nursery,
+            coordinating(await self.survey(0), plan, TrioLoop(), 32, self) as self.coordinator,
+        ):
+            for name in self.cameras:
+                self.coordinator.add(name, headrace.Source(f"rtsp://127.0.0.1/{name}"))  # never opened
+            yield
+            nursery.cancel_scope.cancel()
 
     async def faults(self):
         """The cameras that lost their track without a crash, and those whose account is not the world's."""

@@ -24,10 +24,10 @@ EVERYWHERE = Zone("all", [(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
 class Slow(Stage[Result, Result]):
-    """A worker can do 25 frames a second. Each result tells which worker did it."""
+    """A worker can do 10 frames a second. Each result tells which worker did it."""
 
     def process(self, frame):
-        time.sleep(0.04)
+        time.sleep(0.1)
         return attrs.evolve(frame.value, value=os.getpid())
 
 
@@ -38,7 +38,7 @@ def pending_demands():
 @pytest.mark.slow
 @pytest.mark.skipif(MEDIAMTX is None, reason=NEEDS_MEDIAMTX)
 def test_a_third_node_relieves_two_overloaded_ones_and_then_one_leaves(tmp_path):
-    clip = write(tmp_path / "a.mp4", [scene([(9, 9, 0)])] * 40, rate=4, options={"g": "2", "bf": "0"})
+    clip = write(tmp_path / "a.mp4", [scene([(9, 9, 0)])] * 40, rate=2, options={"g": "2", "bf": "0"})
     results, events, workers = collections.defaultdict(list), [], {}
 
     def read_until(condition):
@@ -54,20 +54,20 @@ def test_a_third_node_relieves_two_overloaded_ones_and_then_one_leaves(tmp_path)
 
     with contextlib.closing(Nodes()) as nodes, Server(tmp_path, {"open": clip}) as server:
         nodes.add(), nodes.add()
-        cameras = {str(number): Source(server.url(), zones=[EVERYWHERE]) for number in range(15)}
+        cameras = {str(number): Source(server.url(), zones=[EVERYWHERE]) for number in range(12)}
         settings = REFERENCE | {"track": headrace.Tracker(lost_seconds=5), "then": Slow(), "batch": 1}
         with headrace.open_cluster(
             square_finder(), cameras, address=nodes.address, on_event=events.append, **settings
         ) as cluster:
-            read_until(lambda: len(workers) == 15 and pending_demands())
+            read_until(lambda: len(workers) == 12 and pending_demands())
             third = nodes.add()
-            seconds = read_until(lambda: shares() == [5, 5, 5])
+            seconds = read_until(lambda: shares() == [4, 4, 4])
             print(f"Balanced {seconds:.0f} s after the node had joined.")
             assert not pending_demands()
             nodes.drain(third)
             read_until(lambda: len(shares()) == 2)
             wait_for(lambda: not actors_of(third))
-            assert collections.Counter(each.kind for each in events) == {"enter": 15}
+            assert collections.Counter(each.kind for each in events) == {"enter": 12}
     for name, own in results.items():
         assert {box.track_id for each in own[1:] for box in each.detections} == {1}
         assert all(a.frame < b.frame and a.time < b.time for a, b in itertools.pairwise(own))
