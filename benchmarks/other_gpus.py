@@ -2,32 +2,29 @@
 
     python -m benchmarks.other_gpus yolox_nano.onnx resnet50.onnx --cards sm_75 sm_86 gen12 arc
 
-Each card gets the kernels that its own limits lead to. Intel's need `ocloc`, from Debian's intel-opencl-icd.
-NVIDIA's need `ptxas`, from PyPI's nvidia-cuda-nvcc, and PTX: from the driver if the default device is a card
-of compute capability 8.0 or more, or else from clang and libclc, whose code differs a little.
+Each card gets the kernels that its own limits lead to, and no GPU is needed. Intel's need `ocloc`, from
+Debian's intel-opencl-icd. NVIDIA's need the driver's OpenCL compiler, which is Debian's libnvidia-nvvm4, and
+`ptxas`, from PyPI's nvidia-cuda-nvcc.
 """
 
 import argparse
+import ctypes
 import functools
 import itertools
 import multiprocessing
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import pyopencl as cl
-
-from headrace.gpu.building import Programs
+import headrace
 from headrace.gpu.compiler.target import Target, tensor_core_families
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.driver.limits import Limits
-from headrace.gpu.driver.programs import HOPPER_ONLY, build_options
+from headrace.gpu.driver.programs import HOPPER_ONLY, render
 from headrace.gpu.plan import DevicePlan
-from headrace.graph.importers import read_model
 from headrace.graph.passes import simplify
 
 _nvidia = functools.partial(Limits, group_items=1024, local_bytes=48 * 1024, registers=255)
@@ -42,48 +39,48 @@ CARDS = {
     "arc": Limits(units=512, group_items=1024, local_bytes=64 * 1024),  # A770
 }
 _OCLOC_NAMES = {"gen12": "tgllp", "arc": "acm-g10"}
-_CLANG = shutil.which("clang") or "clang-15"
-_CLANG_NAMES = ["-Dasm=__asm__", "-Dnative_exp=exp", "-Dnative_exp2=exp2"]
+_OPTIONS = "-w -cl-denorms-are-zero -cl-fp32-correctly-rounded-divide-sqrt"
 
 
-def program_for(graph, card, batch, precision):
-    """The source of a simplified graph as one stage, in the card's fastest family."""
+def kernels_for(graph, card, batch, precision):
+    """The prelude, and a launch for each kernel of a simplified graph, in the card's fastest family."""
     limits = CARDS[card]
     family = [*tensor_core_families(limits), "portable"][0]
     target = Target(select_device(), family, batch, precision == "fp16", limits=limits)
-    return Programs(DevicePlan.of(graph, [graph], target, slots=1), most=1).programs[0].source
+    (subgraph,) = DevicePlan.of(graph, [graph], target, slots=1).subgraphs
+    return render("prelude.cl", target=target), {each.source: each for each in subgraph.launches}.values()
 
 
+@functools.cache
 def faults(source, card):
-    """A line for each kernel that the card's compiler refuses, or that spills."""
+    """What the card's compiler says, if it refuses the program or spills."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernels.cl").write_text(source)
-        run = functools.partial(
-            subprocess.run, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
         if card in _OCLOC_NAMES:
-            ended = run(["ocloc", "compile", "-file", "kernels.cl", "-device", _OCLOC_NAMES[card]])
-            spills = [line for line in ended.stdout.splitlines() if "spill" in line.lower()]
+            command = ["ocloc", "compile", "-device", _OCLOC_NAMES[card], "-file"]
         else:
             architecture = card + "a" * (card == "sm_90")
-            Path(folder, "kernels.ptx").write_text(_retargeted(_ptx(source, run), architecture))
-            ended = run(["ptxas", "--verbose", f"--gpu-name={architecture}", "kernels.ptx"])
-            found = re.findall(r"properties for (\w+)\n.*, ([1-9]\d*) bytes spill stores", ended.stdout)
-            spills = [f"{kernel} spills {nbytes} bytes" for kernel, nbytes in found]
-    if ended.returncode:
-        return [line for line in ended.stdout.splitlines() if "error" in line.lower()] or [ended.stdout]
-    return spills
-
-
-def _ptx(source, run):
-    device = select_device()
-    if device.limits.compute_capability >= (8, 0):
-        return (
-            cl.Program(device.context, source).build(build_options(device)).binaries[0].decode().rstrip("\0")
+            command = ["ptxas", "--warn-on-spills", f"--gpu-name={architecture}"]
+            source = _retargeted(_ptx(source), architecture)
+        Path(folder, "kernels").write_text(source)
+        ended = subprocess.run(
+            [*command, "kernels"], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
-    library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", "/usr/lib/clc/nvptx64--nvidiacl.bc"]
-    options = ["-target", "nvptx64--nvidiacl", "-march=sm_80", "-cl-std=CL1.2", "-O3", "-w", "-S", "-o-"]
-    return run([_CLANG, *options, *library, *_CLANG_NAMES, "kernels.cl"], check=True).stdout
+    if ended.returncode:
+        return [ended.stdout]
+    return [line for line in ended.stdout.splitlines() if "spill" in line.lower()]
+
+
+@functools.lru_cache(maxsize=1024)
+def _ptx(source):
+    """As the driver makes it. Its compiler passes inline assembly on unread, whatever the architecture."""
+    text, log, ptx = ctypes.c_char_p(source.encode()), ctypes.c_char_p(), ctypes.c_char_p()
+    options = f"-nv-m64 -cl-nv-arch sm_80 -cl-nv-cstd=CL1.2 {_OPTIONS}".encode()
+    size = ctypes.c_size_t(len(text.value))
+    if ctypes.CDLL("libnvidia-nvvm.so.4").NvCliCompileProgram(
+        ctypes.byref(text), 1, ctypes.byref(size), options, ctypes.byref(log), ctypes.byref(ptx)
+    ):
+        raise RuntimeError(log.value.decode())
+    return ptx.value.decode()
 
 
 def _retargeted(ptx, architecture):
@@ -95,32 +92,39 @@ def _retargeted(ptx, architecture):
     )
 
 
-@functools.cache
-def _graph(path):
-    return simplify(read_model(path))
+def graph_of(argument):
+    """With its head, if the path is followed by a colon and a preset."""
+    path, _, preset = argument.partition(":")
+    return simplify(headrace.load(path, preset or "raw").head.graph)
 
 
-def _check(job):
-    path, card, batch, precision = job
-    source = program_for(_graph(path), card, batch, precision)
-    found, kernels = faults(source, card), source.count("kernel void")
-    print(
-        f"{path.stem}, {card}, batch {batch}, {precision}: {kernels} kernels", *found, sep="\n  ", flush=True
-    )
-    return kernels, len(found)
+def check(model, batch, precision, cards):
+    """How many kernels there are, and how many faults. Cards come last, as they share many kernels."""
+    graph, kernels, faulty = graph_of(model), 0, 0
+    for card in cards:
+        prelude, launches = kernels_for(graph, card, batch, precision)
+        found = [
+            f"{launch.template} of {launch.node}: {fault}"
+            for launch in launches
+            for fault in faults(prelude + launch.source, card)
+        ]
+        title = f"{Path(model).stem}, {card}, batch {batch}, {precision}: {len(launches)} kernels"
+        print(title, *found, sep="\n  ", flush=True)
+        kernels, faulty = kernels + len(launches), faulty + len(found)
+    return kernels, faulty
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("models", nargs="+", help="each a path, or PATH:PRESET to include that head")
     parser.add_argument("--cards", nargs="+", choices=CARDS, default=list(CARDS))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8, 32])
     parser.add_argument("--precisions", nargs="+", choices=["fp16", "fp32"], default=["fp16"])
     parser.add_argument("--processes", type=int)
     arguments = parser.parse_args()
-    jobs = itertools.product(arguments.models, arguments.cards, arguments.batches, arguments.precisions)
+    jobs = itertools.product(arguments.models, arguments.batches, arguments.precisions, [arguments.cards])
     with ProcessPoolExecutor(arguments.processes, multiprocessing.get_context("spawn")) as pool:
-        kernels, faulty = map(sum, zip(*pool.map(_check, jobs), strict=True))
+        kernels, faulty = map(sum, zip(*pool.map(check, *zip(*jobs, strict=True)), strict=True))
     print(f"{faulty} faults in {kernels} kernels")
     sys.exit(faulty > 0)
 

@@ -1,6 +1,6 @@
 """Allocates and binds a plan, and enqueues its subgraphs. Nothing here waits for the device once it runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,8 +110,8 @@ class DeviceSubgraph:
         return np.ndarray(view.shape, view.dtype, stored, view.offset * view.dtype.itemsize, strides)
 
     def _calls_for(self, slot: int, frames: int) -> list[_Call]:
-        pairs = zip(self._kernels, self.plan.enqueued, strict=True)
-        return [(kernels[slot], _grid(launch, frames)) for kernels, launch in pairs]
+        launches = zip(self._kernels, self.plan.enqueued, _backwards(self.plan.enqueued), strict=True)
+        return [(kernels[slot], _grid(launch, frames, backwards)) for kernels, launch, backwards in launches]
 
     def _enqueue(self, calls: Sequence[_Call], wait_for: list[cl.Event] | None = None) -> list[cl.Event]:
         return [cl.enqueue_nd_range_kernel(self.queue, kernel, *grid, wait_for) for kernel, grid in calls]
@@ -163,6 +163,19 @@ class DeviceSubgraph:
             raise KernelError(f"{device.name} cannot launch our kernels ({error}).", limits) from None
 
 
-def _grid(launch: Launch, frames: int) -> _Grid:
+def _backwards(launches: Sequence[Launch]) -> Iterator[bool]:
+    """Whether each should go backwards, so as to start on the end of its input that is still in the cache."""
+    went_backwards: dict[Storage, bool] = {}
+    for launch in launches:
+        known = [each.view.storage for each in launch.code.read if each.view.storage in went_backwards]
+        largest = max(known, key=lambda storage: storage.nbytes, default=None)
+        backwards = launch.code.reverses and largest is not None and not went_backwards[largest]
+        went_backwards.update({v.storage: backwards for v in launch.views if v.storage.constant is None})
+        yield backwards
+
+
+def _grid(launch: Launch, frames: int, backwards: bool = False) -> _Grid:
     size, group = launch.work_groups(frames) * launch.group_size, launch.group_size
-    return ((size, 1), (group, 1), (0, frames)) if launch.reads_frames else ((size,), (group,), None)
+    if launch.reads_frames or backwards:
+        return (size, 1, 1), (group, 1, 1), (0, frames, int(backwards))
+    return (size,), (group,), None

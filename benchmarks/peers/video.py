@@ -17,7 +17,7 @@ def pipeline(model, clip, streams):
 
 
 def headrace_rate(results, frames):
-    return _rate((1 for _ in results), frames)
+    return counted_rate((1 for _ in results), frames)
 
 
 def threaded_rate(clip, streams, frames, prepare, infer, batch):
@@ -37,7 +37,9 @@ def threaded_rate(clip, streams, frames, prepare, infer, batch):
     for thread in threads:
         thread.start()
     try:
-        return _rate((len(infer([ready.get() for _ in range(batch)])) for _ in itertools.count()), frames)
+        return counted_rate(
+            (len(infer([ready.get() for _ in range(batch)])) for _ in itertools.count()), frames
+        )
     finally:
         stop.set()
         while any(thread.is_alive() for thread in threads):
@@ -45,7 +47,7 @@ def threaded_rate(clip, streams, frames, prepare, infer, batch):
             time.sleep(0.01)
 
 
-def _rate(counts, frames):
+def counted_rate(counts, frames):
     """After a quarter as many frames again, which warm it up and empty its buffers."""
     totals = itertools.accumulate(counts)
     first = next(total for total in totals if total >= frames // 4)

@@ -28,6 +28,7 @@ class Code:
     group_size: int
     local_bytes: int = 0
     functions: str = ""  # that the body calls, with KERNEL in their names
+    reverses: bool = False  # whether a launch can ask for its work-groups from the last to the first
 
 
 @attrs.frozen

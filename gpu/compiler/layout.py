@@ -1,6 +1,6 @@
 """Gives each tensor of a subgraph its view, so that results land where a later node wants them."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import attrs
@@ -67,6 +67,9 @@ class Layout:
 
     def alias(self, tensor: Tensor, view: View) -> None:
         self._views[tensor] = view
+
+    def readers(self, tensor: Tensor) -> Sequence[Node]:
+        return self._graph.consumers.get(tensor, ())
 
     def order_for_readers(self, tensor: Tensor) -> Order | None:
         """Channels last, if a convolution reads it."""

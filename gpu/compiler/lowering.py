@@ -15,6 +15,7 @@ from headrace.gpu.compiler.operands import Operand
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import Order, View, ceil_div, picked, replaced, round_up
 from headrace.gpu.driver.programs import render
+from headrace.graph.graph import Node
 from headrace.graph.ops.elementwise import Cast, Elementwise
 from headrace.graph.tensor import Array, Tensor
 
@@ -23,6 +24,7 @@ Variant = TypeVar("Variant")
 _ELEMENTS_PER_CPU_ITEM = 8192  # enough to hide the cost of starting a work-group
 _SHORT_LINE = 32  # finding where such a line starts would cost more than its work
 _WOVEN_LINES = 8  # neighbouring work-items take this many lines, so that a transposed read fills its sectors
+_WORTH_REVERSING = 2**24  # bytes
 _HELPERS = {
     "literal": operands.literal,
     "coordinates": operands.coordinates,
@@ -41,6 +43,7 @@ class Lowering:
     def __init__(self, target: Target, layout: Layout) -> None:
         self.target, self.layout = target, layout
         self.launches: list[Launch] = []
+        self.partial_sums: dict[Node, View] = {}  # what a reduction may read in place of its input
         self._group: Group = ()
         self._choices: tuple[Choice, ...] = ()
 
@@ -70,6 +73,9 @@ class Lowering:
             steps.append(Step(node.op, tuple(arguments), node.inputs[-1].dtype, node.outputs[0].dtype))
             numbers[node.outputs[0]] = len(steps)
         return Epilogue(self.output(self._group[-1].outputs[0], order), root.outputs[0].dtype, tuple(steps))
+
+    def result_readers(self) -> Sequence[Node]:
+        return self.layout.readers(self._group[-1].outputs[0])
 
     def choose(self, layer: str, variants: Sequence[Variant]) -> Variant:
         """The tuned variant for this node, or else the first. A variant's text is its name."""
@@ -108,8 +114,10 @@ class Lowering:
         named = {operand.name: operand for operand in read + written}
         common = {"operands": named, "result": result, "group_size": group_size, "target": self.target}
         body = render(template, **_HELPERS, **named, **values, **common)
-        code, root = Code(body, tuple(read), tuple(written), group_size, local_bytes), self._group[0]
-        merges = merges and self.target.is_brief(0, touched_bytes(each.view for each in read + written))
+        nbytes, root = touched_bytes(each.view for each in read + written), self._group[0]
+        merges = merges and self.target.is_brief(0, nbytes)
+        reverses = self.target.has_ptx and nbytes > _WORTH_REVERSING and not merges
+        code = Code(body, tuple(read), tuple(written), group_size, local_bytes, reverses=reverses)
         self.launches.append(
             Launch(root.name, template, code, work_groups, root.flops, self._choices, merges)
         )

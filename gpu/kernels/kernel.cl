@@ -16,7 +16,8 @@ static __attribute__((noinline)) void KERNEL_body(
 #undef get_global_id
 #undef get_local_id
 {% endif %}
-__attribute__((reqd_work_group_size({{ code.group_size }}, 1, 1)))
+{# NVIDIA's assembler spills to fit more groups of a known size on a unit, unless local memory limits them. #}
+{{ "REQUIRED_GROUP" if code.local_bytes >= 128 * code.group_size else "USUAL_GROUP" }}({{ code.group_size }})
 kernel void KERNEL(
 {% for operand in code.read + code.written %}
     global {{ "const " if operand in code.read }}{{ operand.stored_type }} *restrict {{ operand.name }}_buffer,
@@ -35,6 +36,13 @@ local uchar *const scratch = (local uchar *)local_memory;
 {% endif %}
 {% if outlined %}
 KERNEL_body({% for operand in code.read + code.written %}{{ operand.name }}, {% endfor %}get_group_id(0));
+{% elif code.reverses %}
+const uint own_group = IN_ORDER(get_group_id(0), get_num_groups(0));
+#define get_group_id(axis) own_group
+#define get_global_id(axis) (own_group * {{ code.group_size }} + get_local_id(0))
+{{ code.body }}
+#undef get_group_id
+#undef get_global_id
 {% else %}
 {{ code.body }}
 {% endif %}

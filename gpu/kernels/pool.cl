@@ -4,7 +4,7 @@
 {{ x.type(width) }} value = {{ identity }};
 {% for at in spatial %}
 {% set each = loop.index0 %}
-{% if prod(window.size[each:]) <= 9 %}
+{% if prod(window.size[each:]) <= (25 if target.has_ptx else 9) %}
 #pragma unroll
 {% endif %}
 for (int tap{{ each }} = 0; tap{{ each }} < {{ window.size[each] }}; tap{{ each }}++)

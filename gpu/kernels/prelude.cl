@@ -1,8 +1,12 @@
 {# What every kernel of a program may use. #}
 #define INLINE static inline __attribute__((always_inline))
+#define REQUIRED_GROUP(size) __attribute__((reqd_work_group_size(size, 1, 1)))
+#define USUAL_GROUP(size) {{ "" if target.has_ptx else "REQUIRED_GROUP(size)" }}
 
-// The grid's second axis, where there is one, starts at the number of frames.
-#define FRAME_COUNT ((int)get_global_id(1))
+// Where the grid has more axes, the second starts at the number of frames, and the third at 1 to go backwards.
+INLINE int grid_start(const int axis) { return get_global_id(axis); }
+#define FRAME_COUNT grid_start(1)
+#define IN_ORDER(number, count) (grid_start(2) ? (count) - 1 - (number) : (number))
 
 // Only a step of a merged launch can start before its inputs are ready.
 #define AWAIT_INPUTS
@@ -59,17 +63,30 @@ INLINE float{{ n }} sigmoid{{ width }}(float{{ n }} x) {
 }
 {% else %}
 #define round_to_even{{ width }} rint
-#define quick_exp{{ width }} native_exp
-#define sigmoid{{ width }}(x) native_recip(1.0f + native_exp(-(x)))
+#define quick_exp{{ width }}(x) power_of_two{{ width }}((x) * M_LOG2E_F)
+#define sigmoid{{ width }}(x) reciprocal{{ width }}(1.0f + quick_exp{{ width }}(-(x)))
+{# NVIDIA's own spend three more instructions on denormals. #}
+{% for name, built_in, instruction in (("reciprocal", "native_recip", "rcp"), ("power_of_two", "native_exp2", "ex2")) %}
+{% if not target.has_ptx %}
+#define {{ name }}{{ width }} {{ built_in }}
+{% elif width == 1 %}
+INLINE float {{ name }}1(float x) {
+    asm("{{ instruction }}.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+{% else %}
+INLINE float{{ n }} {{ name }}{{ n }}(const float{{ n }} x) { return (float{{ n }})({{ name }}{{ n // 2 }}(x.lo), {{ name }}{{ n // 2 }}(x.hi)); }
+{% endif %}
+{% endfor %}
 {% endif %}
 
 // Within 1e-6, and far less for results near 0. The polynomial is fitted to the logarithm of the normal distribution's tail.
 INLINE float{{ n }} gelu{{ width }}(const float{{ n }} x) {
-    const float{{ n }} size = as_float{{ n }}(as_int{{ n }}(x) & 0x7fffffff);
+    const float{{ n }} size = {{ "as_float%s(as_int%s(x) & 0x7fffffff)" % (n, n) if target.is_cpu else "fabs(x)" }};
     const float{{ n }} t = {{ "size < 6.0f ? size : (float%s)(6.0f)" % n if target.is_cpu else "fmin(size, 6.0f)" }};
     const float{{ n }} power = -1.0f + t * (-1.15115489f + t * (-0.45887293f + t * (-0.0533178132f
         + t * (0.00804249923f + t * (-0.000763656903f + t * 3.3084218e-5f)))));
-    return (0.5f * x + 0.5f * size) - t * {{ "power_of_two%d(power, 1.0f)" % width if target.is_cpu else "native_exp2(power)" }};
+    return (0.5f * x + 0.5f * size) - t * power_of_two{{ width }}(power{{ ", 1.0f" if target.is_cpu }});
 }
 {% endfor %}
 
@@ -81,12 +98,6 @@ INLINE float from_lane(const float value, const int bits) {
     float other;
     asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(bits));
     return other;
-}
-
-INLINE float power_of_two(const float x) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-    return power;
 }
 
 // The driver's vector loads and stores of halves move two bytes at a time.

@@ -24,7 +24,7 @@ _BUSY_ITEMS_PER_UNIT = 1024  # with fewer, a GPU cannot hide the latency of its 
 
 @lowers(Reduce, fuses=True)
 def _reduce(lowering: Lowering, node: Node, op: Reduce) -> None:
-    x = lowering.view(node.inputs[0])
+    x = lowering.partial_sums.get(node) or lowering.view(node.inputs[0])
     result, reduced = lowering.result(x.order), [axis for axis in x.order if axis - 1 in op.axes]
     is_tall = x.order[-1] not in reduced and math.prod(picked(x.shape, reduced)) >= _WORTH_TWO_PASSES
     if is_tall and len(reduced) > 1 and x.dtype.kind == "f" and not lowering.target.is_cpu:

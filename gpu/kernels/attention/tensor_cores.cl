@@ -20,17 +20,22 @@ wgmma reads its queries from local memory too: ptxas 13 gives away the registers
 
 {% macro place(key, chunk, lines=block) %}(({{ chunk }}) / 8 * {{ lines * 128 }} + ({{ key }}) * 128 + (({{ chunk }}) % 8 ^ ({{ key }}) % 8) * 16){% endmacro %}
 
-{# Copies `count` lines of x, from line `top` and column `left` on, with zeros past its ends. #}
+{#
+Copies `count` lines of x, from line `top` and column `left` on, with zeros past its ends. A thread keeps to one
+chunk, in every line that is a multiple of 8 on: so its addresses differ by constants.
+#}
 {% macro copy(x, to, top, count, left, chunks) %}
+{% set lines = group_size // chunks // 8 * 8 or group_size // chunks %}
 #pragma unroll
-for (int i = 0; i < {{ ceil_div(count * chunks, group_size) }}; i++) {
-    const uint at = item + i * {{ group_size }}, own = at / {{ chunks }}, chunk = at % {{ chunks }};
-    if ({{ "own < %d" % count if count * chunks % group_size else "true" }}) {
+for (int i = 0; i < {{ ceil_div(count, lines) }}; i++) {
+    const uint first = item / {{ chunks }}, own = first + i * {{ lines }}, chunk = item % {{ chunks }};
+    if ({{ "first < %d" % lines if lines * chunks < group_size else "true" }} && {{ "own < %d" % count if count % lines else "true" }}) {
         const int line = {{ top }} + own, column = {{ left }} + chunk * 8;
         const bool is_inside = {{ "line < %d" % x.shape[-2] if x.shape[-2] % count else "true" }}
             && {{ "column < %d" % x.shape[-1] if x.shape[-1] % (8 * chunks) else "true" }};
-        const uint to = {{ to }} + {{ place("own", "chunk", count) }};
-        global const half *const from = {{ x.name }} + ({{ x.at(heads.index("line", "column")) }});
+        const uint to = {{ to }} + {{ place("own", "chunk", count) if lines % 8 else "%s + i * %d" % (place("first", "chunk", count), lines * 128) }};
+        global const half *const from = {{ x.name }} + ({{ x.at(heads.index("%s + first" % top, "column")) }})
+            + (long)i * {{ lines * x.strides[-2] }};
 {% if is_staged %}
         *(local uint4 *)(scratch + to) = is_inside ? *(global const uint4 *)from : (uint4)(0);
 {% else %}
@@ -124,11 +129,11 @@ for (int number = 0; number < {{ blocks }}; number++) {
 {% endfor %}
         top = fmax(top, from_lane(top, 1));
         top = fmax(top, from_lane(top, 2));
-        const float fade = power_of_two((highest{{ half }} - top) * {{ gain }}), shift = top * {{ gain }};
+        const float fade = power_of_two1((highest{{ half }} - top) * {{ gain }}), shift = top * {{ gain }};
         highest{{ half }} = top;
         total{{ half }} *= fade;
 {% for i in range(block // 2) if i // 2 % 2 == half %}
-        total{{ half }} += score{{ i }} = power_of_two({{ "fma(score%d, %s, -shift)" % (i, gain) if is_plain else "(score%d - top) * %s" % (i, gain) }});
+        total{{ half }} += score{{ i }} = power_of_two1({{ "fma(score%d, %s, -shift)" % (i, gain) if is_plain else "(score%d - top) * %s" % (i, gain) }});
 {% endfor %}
         {% for i in range(columns // 2) if i // 2 % 2 == half %}sum{{ i }} *= fade; {% endfor %}
 
@@ -166,16 +171,22 @@ for (int number = 0; number < {{ blocks }}; number++) {
     free_side = free_side == {{ ring - 1 }} ? 0 : free_side + 1;
 }
 
+{# Neighbouring lanes swap pairs, so that each stores four columns, and four lanes fill a sector of memory. #}
+const bool is_odd = lane % 2;
 {% for half in range(2) %}
 total{{ half }} += from_lane(total{{ half }}, 1);
 total{{ half }} += from_lane(total{{ half }}, 2);
-if (row{{ half }} < {{ heads.rows }}) {
-{% for i in range(2 * half, columns // 2, 4) %}
-    {
-        const float2 value = {{ common.averaged("(float2)(sum%d, sum%d)" % (i, i + 1), "total%d" % half, "float2") }};
-        const int column = first_column + {{ i // 4 * 8 }} + pair;
-        {{ (result.store_clipped if heads.columns % columns else result.store)("value", heads.index("row%d" % half, "column"), 2) }}
+{% for i in range(2 * half, columns // 2, 8) %}
+{% set next = i + 4 if i + 4 < columns // 2 else i %}
+{
+    const float2 early = (float2)(sum{{ i }}, sum{{ i + 1 }}), late = (float2)(sum{{ next }}, sum{{ next + 1 }});
+    const float2 given = is_odd ? early : late, taken = (float2)(from_lane(given.x, 1), from_lane(given.y, 1));
+    const float4 sum = is_odd ? (float4)(taken, late) : (float4)(early, taken);
+    const float4 value = {{ common.averaged("sum", "total%d" % half, "float4") }};
+    const int column = first_column + {{ i // 4 * 8 }} + lane % 2 * 8 + (lane & 2) * 2;
+    if (row{{ half }} < {{ heads.rows }}{{ " && !is_odd" if next == i }}) {
+        {{ (result.store_clipped if heads.columns % columns else result.store)("value", heads.index("row%d" % half, "column"), 4) }}
     }
-{% endfor %}
 }
+{% endfor %}
 {% endfor %}

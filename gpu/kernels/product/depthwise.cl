@@ -1,6 +1,7 @@
 {#
 x is [frames, batch, *spatial, channels], and the weights are [frames, *window, channels]. A block is `pixels`
 neighbours along the last spatial axis in each of `lines` lines, which share most of what they read.
+With a `share`, that much of the sum of a block's results goes to `totals`.
 #}
 {% from "product/blocks.cl" import for_each_block with context %}
 {% set vector = result.type(width) %}
@@ -69,16 +70,30 @@ neighbours along the last spatial axis in each of `lines` lines, which share mos
 {% endfor %}
 {% endfor %}
     }
+{% if share %}
+    {{ vector }} total = 0;
+{% endif %}
 {% for line in range(lines) %}
+{% set index = outer[:-1] + ["top + %d" % line, "left + p", "channel"] %}
     if ({{ "top + %d < %d" % (line, sizes[-1]) if sizes[-1] % lines else "true" }}) {
         const {{ vector }} sums[] = { {{ numbered("sum%d_" % line, pixels) | join(", ") }} };
         #pragma unroll
         for (int p = 0; p < {{ pixels }}; p++) {
-            const {{ vector }} value = sums[p];
+            {{ vector }} value = sums[p];
             if ({{ "left + p < %d" % length if length % pixels else "true" }}) {
-                {{ result.store("value", outer[:-1] + ["top + %d" % line, "left + p", "channel"], width) }}
+{% if share %}
+                {{ result.finish("value", index, width) }}
+                {{ y.store("value", index, width) }}
+                total += value;
+{% else %}
+                {{ result.store("value", index, width) }}
+{% endif %}
             }
         }
     }
 {% endfor %}
+{% if share %}
+    total *= {{ literal(share, result.dtype) }};
+    {{ totals.store("total", outer + ["block", "channel"], width) }}
+{% endif %}
 }

@@ -36,12 +36,14 @@ if (item < {{ 2 * ring + 2 }}) {
 }
 barrier(CLK_LOCAL_MEM_FENCE);
 
+{# Every warp starts with 168 registers, too few to finish 128 sums. Those that copy hand theirs over. #}
 if (warp < 4) {
+    {{ ptx.hopper("setmaxnreg.dec.sync.aligned.u32 88") }}
     const uint line = item / 8, chunk = item % 8;
     uint side = 0, phase = 1;  // a new barrier has passed the phase before its first
     #pragma unroll 1
     for (int number = get_group_id(0); number < tiles; number += get_num_groups(0)) {
-        {{ gather.find_tile(tile.rows, tile.columns, "number") }}
+        {{ gather.find_tile(tile.rows, tile.columns, "IN_ORDER(number, tiles)") }}
         int starts[{{ x_loads }}];
         uint masks[{{ x_loads }}];
         #pragma unroll
@@ -72,13 +74,14 @@ if (warp < 4) {
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
 } else {
+    {{ ptx.hopper("setmaxnreg.inc.sync.aligned.u32 208") }}
     const uint team = warp / 4 - 1, top = {{ "0" if tile.in_turns else "team * %d" % (64 * bands) }};
     #pragma unroll 1
     for (uint turn = {{ "team" if tile.in_turns else 0 }}; ; turn += {{ 2 if tile.in_turns else 1 }}) {
         const int number = get_group_id(0) + turn * get_num_groups(0);
         if (number >= tiles) break;
         uint side = turn * {{ slabs }} % {{ ring }}, phase = turn * {{ slabs }} / {{ ring }} % 2, last_side = 0;
-        {{ gather.find_tile(tile.rows, tile.columns, "number") }}
+        {{ gather.find_tile(tile.rows, tile.columns, "IN_ORDER(number, tiles)") }}
         {{ fragments.prefetch(bands, tile.columns, "top + warp % 4 * 16", 0, 64) }}
         {{ fragments.declare(bands, tile.columns) }}
 {% if tile.in_turns %}

@@ -8,16 +8,19 @@ import numpy as np
 
 from headrace.gpu.compiler.epilogue import Epilogue
 from headrace.gpu.compiler.launch import touched_bytes
+from headrace.gpu.compiler.layout import allocate
 from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.padding import repacked
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import View, ceil_div
 from headrace.graph.ops.products import Conv
+from headrace.graph.ops.reduction import Reduce
 from headrace.graph.ops.window import Window
 
 MAX_WINDOW = 15  # along the last axis, which the kernel unrolls
-_BUSY_ITEMS_PER_UNIT = 512
+_BUSY_ITEMS_PER_UNIT = 384
 _MOST_PIXELS = 8
+_LEAST_POOLED = 6  # pixels in a block
 _MOST_UNROLLED = 3000  # multiplications
 _SPARE_REGISTERS = 40
 
@@ -53,19 +56,40 @@ def convolve(lowering: Lowering, x: View, weights: View, result: Epilogue, op: C
         blocks = _blocks(window, result.shape, width, target, merges)
         block = lowering.choose(layer, blocks[: target.variants])
         items = block.count(result.shape) // target.batch
+    outputs, share = _pooling(lowering, result, block)
     lowering.launch(
         "product/depthwise_cpu.cl" if target.is_cpu else "product/depthwise.cl",
         inputs={"x": x, "weights": weights},
+        outputs=outputs,
         result=result,
         work_groups=lambda frames: ceil_div(frames * items, group_size),
         group_size=group_size,
         merges=merges,
+        share=share,
         window=window,
         zero_point=op.zero_point,
         **block._asdict(),
         rows=_uses(window, -2, block.lines) if block.lines > 1 else {0: [(0, 0)]},
         columns=_uses(window, -1, block.pixels),
     )
+
+
+def _pooling(lowering: Lowering, result: Epilogue, block: Block) -> tuple[dict[str, View], float]:
+    """Where to leave each block's sum, and its factor, if the whole picture's mean is wanted too.
+
+    That spares squeeze-and-excite a pass over the picture.
+    """
+    rank = result.output.rank
+    mean = Reduce("mean", tuple(range(2, rank - 1)))
+    readers = [node for node in lowering.result_readers() if node.op == mean]
+    is_worth_it = block.lines * block.pixels >= _LEAST_POOLED and not lowering.target.is_cpu
+    if not (readers and is_worth_it and result.can_finish_in_place and result.dtype.kind == "f"):
+        return {}, 0
+    *outer, lines, length, channels = result.shape
+    shape = (*outer, ceil_div(lines, block.lines), ceil_div(length, block.pixels), channels)
+    totals = allocate(shape, np.dtype(np.float32))
+    lowering.partial_sums[readers[0]] = totals.transposed([0, 1, rank - 1, *range(2, rank - 1)])
+    return {"totals": totals}, totals.size / result.output.size
 
 
 def _pixel_counts(window: Window, length: int) -> list[int]:
@@ -92,9 +116,9 @@ def _blocks(window: Window, shape: tuple[int, ...], widest: int, target: Target,
 
     def cost(block: Block) -> float:
         sums = math.prod(block)
-        work = sums * (taps + 8) + reads(block) * (block.width + 3) + taps * block.width + 60
+        work = sums * (taps + 8) + (reads(block) + 2 * taps) * (2 * block.width + 3) + 60
         idle = _BUSY_ITEMS_PER_UNIT * target.units / block.count(shape)
-        return block.count(shape) * work * max(1, idle) * (1 + registers(block) / 256)
+        return block.count(shape) * work * max(1, idle) * (1 + registers(block) / 512)
 
     counts = range(1, min(shape[-3], 4) + 1) if window.rank > 1 else [1]
     blocks = itertools.starmap(

@@ -7,7 +7,8 @@ import numpy as np
 
 from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.target import Target
-from headrace.gpu.compiler.views import View, ceil_div, round_up
+from headrace.gpu.compiler.views import View, ceil_div
+from headrace.gpu.ops.products.fragments import run_length, shuffled_weights
 from headrace.gpu.ops.products.gemm import Gemm
 
 _SLAB = 64
@@ -40,9 +41,8 @@ def tiles(gemm: Gemm, target: Target) -> list[Tile]:
     """The likely fastest first, or none if this kernel does not suit the product."""
     is_plain = not gemm.group_rank and gemm.weights.storage.constant is not None
     is_large = gemm.tiles(128, 64) >= target.units / 2
-    is_mostly_copying = gemm.features < 64 and (
-        gemm.features < 24 or gemm.inner < 128
-    )  # four warps are too few
+    # For these, four warps that copy are too few.
+    is_mostly_copying = gemm.features < (64 if gemm.inner < 128 else 24)
     is_offered = target.family == "wgmma" and target.limits.group_items >= _GROUP_SIZE
     if is_offered and is_plain and is_large and not is_mostly_copying:
         return sorted(_TILES, key=lambda tile: _cycles(tile, gemm, target))
@@ -63,32 +63,27 @@ def _cycles(tile: Tile, gemm: Gemm, target: Target) -> float:
 
 
 def multiply(lowering: Lowering, gemm: Gemm, tile: Tile) -> None:
-    run, units = math.gcd(tile.columns // 4, 8), lowering.target.units
+    units = lowering.target.units
     ring = min(_LONGEST_RING, (lowering.target.local_bytes - _BARRIER_BYTES) // tile.slab_bytes)
     work_groups = gemm.work_groups(tile.rows, tile.columns)
     lowering.launch(
         "product/streamed.cl",
-        inputs={"x": gemm.x, "weights": _slabs(gemm, tile.columns, run)},
+        inputs={"x": gemm.x, "weights": _slabs(gemm, tile.columns)},
         result=gemm.result,
         work_groups=lambda frames: min(work_groups(frames), units),
         group_size=_GROUP_SIZE,
         local_bytes=ring * tile.slab_bytes + _BARRIER_BYTES,
         gemm=gemm,
         tile=tile,
-        run=run,
+        run=run_length(tile.columns),
         ring=ring,
         is_cached=not gemm.x.is_aligned(gemm.x.rank - 1, _SECTOR),
     )
 
 
-def _slabs(gemm: Gemm, columns: int, run: int) -> View:
+def _slabs(gemm: Gemm, columns: int) -> View:
     """The weights as [panel, slab, column, place], each slab just as it will lie in local memory."""
-    value = gemm.weights.value()
-    assert value is not None
-    padded = np.zeros((round_up(gemm.features, columns), round_up(gemm.inner, _SLAB)), np.float16)
-    padded[: gemm.features, : gemm.inner] = value.reshape(gemm.features, gemm.inner)
-    shuffled = np.arange(columns).reshape(-1, 4, run // 2, 2).swapaxes(1, 2).reshape(columns, 1)
-    swizzled = np.arange(8) ^ np.arange(columns).reshape(-1, 1) % 8
-    chunks = padded.reshape(-1, columns, padded.shape[1] // _SLAB, 8, 8).swapaxes(1, 2)
-    slabs = np.ascontiguousarray(chunks[:, :, shuffled, swizzled])
-    return View.of_constant(slabs.reshape(*slabs.shape[:2], columns, _SLAB))
+    weights = shuffled_weights(gemm, columns, _SLAB).swapaxes(1, 2)
+    column = np.arange(columns).reshape(-1, 1)
+    swizzled = weights.reshape(*weights.shape[:3], 8, 8)[:, :, column, np.arange(8) ^ column % 8]
+    return View.of_constant(np.ascontiguousarray(swizzled).reshape(weights.shape))

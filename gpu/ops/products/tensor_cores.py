@@ -14,7 +14,8 @@ from headrace.gpu.compiler.lowering import Lowering
 from headrace.gpu.compiler.padding import repacked
 from headrace.gpu.compiler.target import Target
 from headrace.gpu.compiler.views import ceil_div
-from headrace.gpu.ops.products import streamed
+from headrace.gpu.ops.products import streamed, thin
+from headrace.gpu.ops.products.fragments import run_length
 from headrace.gpu.ops.products.gemm import Gemm
 from headrace.gpu.ops.products.halves import as_halves
 from headrace.gpu.ops.products.product import Product
@@ -35,6 +36,9 @@ _LONG_RINGS = {
 }  # narrow tiles need more slabs on their way
 _MMA_RATES = {(8, 0): 1024, (8, 7): 1024, (9, 0): 1500, (10, 0): 1500}  # multiplications of a unit in a cycle
 _OTHER_MMA_RATE, _WGMMA_RATE = 512, 3500
+_THIN_VARIANTS = 4
+_MOST_READ_SINGLY = 64  # places along the inner axes
+_MOST_MMA_SUMS = 12
 _SPARE_REGISTERS = 56  # for fragments, addresses and the fused ops
 
 
@@ -76,20 +80,28 @@ def multiply(lowering: Lowering, product: Product) -> None:
     target = lowering.target
     if product.weights.storage.constant is not None:
         product = attrs.evolve(product, weights=as_halves(product.weights, product.window.rank + 1))
+    if _read_in_place(lowering, product):
+        return
     product = product.readied(lowering, _HALF, chunk=8)
     weights = product.weights
     if weights.dtype != _HALF or not weights.is_aligned(weights.rank - 1, 8):
         weights = repacked(lowering, weights, weights.shape, _HALF)
     whole = Gemm.of(attrs.evolve(product, weights=weights))
-    nbytes = touched_bytes([whole.x, whole.weights, whole.result.output, *whole.result.inputs])
-    merges = target.is_brief(2 * whole.result.output.size * whole.inner, nbytes)
+    merges = _is_brief(whole, target)
     streams = [] if merges else streamed.tiles(whole, target)
-    tiles: list[Tile | streamed.Tile] = [*streams, *(_brief_tiles if merges else _long_tiles)(whole, target)]
+    tiles: list[Tile | streamed.Tile | thin.Tile] = [
+        *([] if merges else thin.tiles(whole, target)[:_THIN_VARIANTS]),
+        *streams,
+        *(_brief_tiles if merges else _long_tiles)(whole, target),
+    ]
     # What was tuned among other kernels says nothing about these.
     kernels = target.family + (" brief" if merges else " streamed" if streams else "")
     tile = lowering.choose(whole.describe(kernels), tiles[: target.variants])
     if isinstance(tile, streamed.Tile):
         streamed.multiply(lowering, whole, tile)
+        return
+    if isinstance(tile, thin.Tile):
+        thin.multiply(lowering, whole, tile)
         return
     gemm = whole.in_parts(tile.parts) if tile.parts > 1 else whole
     lowering.launch(
@@ -103,11 +115,27 @@ def multiply(lowering: Lowering, product: Product) -> None:
         is_brief=merges,
         gemm=gemm,
         tile=tile,
-        run=math.gcd(tile.own_columns // 4, 8),
-        wgmma=target.family == "wgmma",
+        run=run_length(tile.own_columns),
+        # The fence before each wgmma waits for every copy on its way, which a narrow tile cannot hide.
+        wgmma=target.family == "wgmma" and not (merges and tile.sums <= _MOST_MMA_SUMS),
     )
     if tile.parts > 1:
         whole.add_parts(lowering, gemm)
+
+
+def _is_brief(gemm: Gemm, target: Target) -> bool:
+    nbytes = touched_bytes([gemm.x, gemm.weights, gemm.result.output, *gemm.result.inputs])
+    return target.is_brief(2 * gemm.result.output.size * gemm.inner, nbytes)
+
+
+def _read_in_place(lowering: Lowering, product: Product) -> bool:
+    """Launches a small window over a picture, if it is one: repacking the picture would take as long."""
+    gemm, target = Gemm.of(product), lowering.target
+    is_small = gemm.depth < 8 and gemm.inner <= _MOST_READ_SINGLY and sum(product.window.size) <= 16
+    tiles = thin.tiles(gemm, target) if is_small and not _is_brief(gemm, target) else []
+    if tiles:
+        thin.multiply(lowering, gemm, lowering.choose(gemm.describe("in place"), tiles[: target.variants]))
+    return bool(tiles)
 
 
 def _long_tiles(gemm: Gemm, target: Target) -> list[Tile]:

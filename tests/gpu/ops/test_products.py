@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from headrace.graph.ops.products import Conv, MatMul
+from headrace.graph.ops.reduction import Reduce
 from headrace.graph.ops.window import Window
 from tests.gpu.ops.packing import Cases
 from tests.gpu.plans import launches_of, plan_of
@@ -150,4 +151,34 @@ def test_every_streamed_variant_gives_the_same_answer(rank):
     offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
     choices = {choice.layer: choice.variants[rank] for choice in offered}
     assert ["streamed" in variant for variant in choices.values()] == [True, True]
+    assert_matches_reference(graph, choices=choices, **settings)
+
+
+@every_family
+def test_a_depthwise_layer_also_adds_up_for_its_mean(family):
+    cases = Cases()
+    for shape in [(2, 64, 45, 47), (1, 96, 1500)]:
+        window = Window.square(3, 1, 1) if len(shape) == 4 else Window((3,), (1,), (1,), (1,), (1,))
+        weights = cases.weights(shape[1], 1, *window.size)
+        y = cases.map("max", cases.apply(Conv(window, shape[1]), cases.channels_last(*shape), weights), 1)
+        cases.keep("gated", cases.map("mul", y, cases.apply(Reduce("mean", range(2, len(shape))), y)))
+    graph, settings = cases.graph(), {"family": family, "batch": 16}
+    means = [each for each in launches_of(graph, **settings, profile=True) if each.template == "rows.cl"]
+    assert family == "cpu" or means[0].views[0].size < 16 * 2 * 64 * 45 * 47 / 4
+    assert_matches_reference(graph, **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", [family for family in device_families() if "mma" in family])
+@pytest.mark.parametrize("rank", range(4))
+def test_every_thin_variant_gives_the_same_answer(rank, family):
+    cases = Cases()
+    convolution(cases, (1, 3, 203, 201), 21, Window.square(3, 2, 1))
+    convolution(cases, (1, 24, 101, 99), 40, Window.square(3, 1, 1))
+    convolution(cases, (1, 40, 101, 99), 203, Window.square(1))
+    graph, settings = cases.graph(), {"family": family, "precision": "fp16", "batch": 16}
+    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+    thin = {choice.layer: [each for each in choice.variants if "thin" in each] for choice in offered}
+    assert len(thin) == 3
+    choices = {layer: variants[rank % len(variants)] for layer, variants in thin.items()}
     assert_matches_reference(graph, choices=choices, **settings)
