@@ -1,6 +1,6 @@
 """Compare YOLOX's or DEIM's boxes, frame by frame, with a plain PyAV, OpenCV and ONNX Runtime script's.
 
-    python benchmarks/yolox_agreement.py yolox_nano.onnx a.mp4 b.mp4 --batch 1 4 --stages 1 3
+    python -m benchmarks.yolox_agreement yolox_nano.onnx a.mp4 b.mp4 --batch 1 4 --stages 1 3
 
 A box agrees if the other side has one of its class with IoU of at least 0.9 and a score within 0.05.
 Of the boxes that clear the threshold by 0.1, on each side, 98% must agree. Every frame must arrive
@@ -19,6 +19,7 @@ import numpy as np
 import onnxruntime
 
 import headrace
+from benchmarks.streams.cascade_agreement import by_the_formula
 
 SCORE, IOU = 0.3, 0.45
 
@@ -62,7 +63,8 @@ class Deim:
         self.session = session
 
     def prepare(self, frame):
-        small = cv2.resize(frame.to_ndarray(format="rgb24"), self.session.get_inputs()[0].shape[:1:-1])
+        """Exactly: one level of difference in the picture moves a fifth of DEIMv2's boxes in some clips."""
+        small = cv2.resize(np.float32(by_the_formula(frame)), self.session.get_inputs()[0].shape[:1:-1])
         return small.transpose(2, 0, 1)[None] / np.float32(255), [frame.width, frame.height]
 
     def detect(self, prepared):

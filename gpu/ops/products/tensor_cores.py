@@ -37,6 +37,7 @@ _LONG_RINGS = {
 _MMA_RATES = {(8, 0): 1024, (8, 7): 1024, (9, 0): 1500, (10, 0): 1500}  # multiplications of a unit in a cycle
 _OTHER_MMA_RATE, _WGMMA_RATE = 512, 3500
 _THIN_VARIANTS = 4
+_THIN_BEATS_STREAMED = 80  # up to so many places along the inner axes
 _MOST_READ_SINGLY = 64  # places along the inner axes
 _MOST_MMA_SUMS = 12
 _SPARE_REGISTERS = 56  # for fragments, addresses and the fused ops
@@ -89,9 +90,9 @@ def multiply(lowering: Lowering, product: Product) -> None:
     whole = Gemm.of(attrs.evolve(product, weights=weights))
     merges = _is_brief(whole, target)
     streams = [] if merges else streamed.tiles(whole, target)
+    thins = [] if merges else thin.tiles(whole, target)[:_THIN_VARIANTS]
     tiles: list[Tile | streamed.Tile | thin.Tile] = [
-        *([] if merges else thin.tiles(whole, target)[:_THIN_VARIANTS]),
-        *streams,
+        *([*streams, *thins] if whole.inner > _THIN_BEATS_STREAMED else [*thins, *streams]),
         *(_brief_tiles if merges else _long_tiles)(whole, target),
     ]
     # What was tuned among other kernels says nothing about these.
