@@ -38,7 +38,7 @@ barrier(CLK_LOCAL_MEM_FENCE);
 
 {# Every warp starts with 168 registers, too few to finish 128 sums. Those that copy hand theirs over. #}
 if (warp < 4) {
-    {{ ptx.hopper("setmaxnreg.dec.sync.aligned.u32 88") }}
+    {{ ptx.hopper("setmaxnreg.dec.sync.aligned.u32 72") }}
     const uint line = item / 8, chunk = item % 8;
     uint side = 0, phase = 1;  // a new barrier has passed the phase before its first
     #pragma unroll 1
@@ -74,7 +74,7 @@ if (warp < 4) {
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
 } else {
-    {{ ptx.hopper("setmaxnreg.inc.sync.aligned.u32 208") }}
+    {{ ptx.hopper("setmaxnreg.inc.sync.aligned.u32 216") }}
     const uint team = warp / 4 - 1, top = {{ "0" if tile.in_turns else "team * %d" % (64 * bands) }};
     #pragma unroll 1
     for (uint turn = {{ "team" if tile.in_turns else 0 }}; ; turn += {{ 2 if tile.in_turns else 1 }}) {
