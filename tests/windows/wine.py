@@ -36,6 +36,8 @@ class Wine:
             "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",  # NumPy needs Microsoft's C library
             "PYTHONPATH": windows_path(ROOT),  # for `tests`; Headrace itself lies a level further down
             "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine says that it has made one, and makes none
+            "HF_HUB_ETAG_TIMEOUT": "300",  # Windows refuses the very long ones that Linux takes
             _MARK: self._run,
         }
 
