@@ -12,19 +12,38 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import headrace
 from benchmarks.peers.common import in_turns, print_ratios
 from benchmarks.streams import common
 from benchmarks.streams.ray_driver import read
-from tests.stages.sources.clips import echo
+from tests.stages.models.networks import answering
 from tests.support.paths import ROOT
 
 
 def frame_rate(opener, model, sources, seconds):
     with opener(model, sources) as results:
         return read(results, seconds)[0]
+
+
+def compare_with_one_process(folder, arguments):
+    on_ray = functools.partial(headrace.open_cluster, address="local", workers=1)
+    sources = [headrace.Source(common.footage(folder / "clip.mp4"), loop=True)] * 4
+    measure = functools.partial(
+        frame_rate, model=common.chosen_model(arguments), sources=sources, seconds=arguments.seconds
+    )
+    contenders = {"Ray": lambda: measure(on_ray), "one process": lambda: measure(headrace.stream)}
+    rates = in_turns(contenders, arguments.rounds)
+    print_ratios("One worker on Ray", "Ray", ["one process"], {arguments.model or "empty": rates})
+
+
+def with_boxes(count):
+    """An empty detector that always finds so many, side by side."""
+    table = np.zeros((5, 32))
+    table[:, :count] = np.reshape([(0.2 + 0.3 * each, 4, 0.2, 0.2, 0.9) for each in range(count)], (-1, 5)).T
+    return answering({"boxes": table[None]}, size=(8, 8), metadata={"task": "detect"})
 
 
 def driver_cost(tree, model, clip, boxes, seconds):
@@ -36,9 +55,9 @@ def driver_cost(tree, model, clip, boxes, seconds):
 
 
 def compare_drivers(folder, arguments):
-    onnx.save(echo([1, 3, 8, 8]), model := folder / "empty.onnx")
     clip = common.footage(folder / "tiny.mp4", (64, 48), 1000)
     for boxes, tree in itertools.product(arguments.boxes, filter(None, [ROOT, arguments.release])):
+        onnx.save(with_boxes(boxes), model := folder / "empty.onnx")
         for name, (rate, cost) in driver_cost(tree, model, clip, boxes, arguments.seconds).items():
             print(
                 f"{tree}, {boxes} boxes, {name}: {cost * 1e6:.0f} us of the driver for each of {rate:.0f} "
@@ -53,18 +72,13 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--boxes", type=int, nargs="+", default=[0, 5, 20])
     parser.add_argument("--release", type=Path, help="a checkout of another version, to compare drivers with")
+    parser.add_argument("--rows", nargs="+", default=["worker", "driver"])
     arguments = parser.parse_args()
-    on_ray = functools.partial(headrace.open_cluster, address="local", workers=1)
     with common.scratch_folder() as folder:
-        sources = [headrace.Source(common.footage(folder / "clip.mp4"), loop=True)] * 4
-        measure = functools.partial(
-            frame_rate, model=common.chosen_model(arguments), sources=sources, seconds=arguments.seconds
-        )
-        contenders = {"Ray": lambda: measure(on_ray), "one process": lambda: measure(headrace.stream)}
-        rates = in_turns(contenders, arguments.rounds)
-        print_ratios("One worker on Ray", "Ray", ["one process"], {arguments.model or "empty": rates})
-
-        compare_drivers(folder, arguments)
+        if "worker" in arguments.rows:
+            compare_with_one_process(folder, arguments)
+        if "driver" in arguments.rows:
+            compare_drivers(folder, arguments)
 
 
 if __name__ == "__main__":

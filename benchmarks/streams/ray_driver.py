@@ -5,18 +5,16 @@ import json
 import sys
 import time
 
-import numpy as np
-
 import headrace
 
 CONSUMERS = {
-    "counted": lambda result: len(result.detections),
+    "passed": lambda result: None,
     "every box read": lambda result: [(each.label, each.score, each.box) for each in result.detections],
     "as JSON": lambda result: json.dumps(result.to_dict()),
 }
 
 
-def read(results, seconds, consume=lambda result: None):
+def read(results, seconds, consume=CONSUMERS["passed"]):
     """Results a second, and this process's CPU seconds for each, once the buffers have emptied."""
     for _ in range(2):
         started, cpu = time.perf_counter(), time.process_time()
@@ -28,12 +26,10 @@ def read(results, seconds, consume=lambda result: None):
 
 
 def main(network, clip, boxes, seconds):
-    corners = np.arange(int(boxes))[:, np.newaxis] * 0.3 + [0, 0, 0.2, 0.2]
-    found = headrace.Candidates(corners, np.full(len(corners), 0.9))
-    model = headrace.load(network, head=lambda outputs, context: found)
+    model = headrace.load(network, "yolo")
     sources = [headrace.Source(clip, loop=True)] * 100
     with headrace.open_cluster(model, sources, address="local", workers=1, batch=32) as results:
-        assert all(len(each.detections) == len(corners) for each in itertools.islice(results, 100))
+        assert all(len(each.detections) == int(boxes) for each in itertools.islice(results, 100))
         costs = {name: read(results, float(seconds), consume) for name, consume in CONSUMERS.items()}
     print(json.dumps(costs))
 
