@@ -5,7 +5,7 @@
 #define get_group_id(axis) own_group
 #define get_global_id(axis) own_group
 #define get_local_id(axis) 0
-static __attribute__((noinline)) void KERNEL_body(
+OUTLINED void KERNEL_body(
 {% for operand in code.read + code.written %}
     global {{ "const " if operand in code.read }}{{ operand.stored_type }} *restrict {{ operand.name }},
 {% endfor %}

@@ -1,5 +1,11 @@
 {# What every kernel of a program may use. #}
 #define INLINE static inline __attribute__((always_inline))
+// Clang splits vectors of 512 bits in two, in any function that does not pass one to another.
+#ifdef __AVX512F__
+#define OUTLINED static __attribute__((noinline, min_vector_width(512)))
+#else
+#define OUTLINED static __attribute__((noinline))
+#endif
 #define REQUIRED_GROUP(size) __attribute__((reqd_work_group_size(size, 1, 1)))
 #define USUAL_GROUP(size) {{ "" if target.has_ptx else "REQUIRED_GROUP(size)" }}
 

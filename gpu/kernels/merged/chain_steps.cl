@@ -8,7 +8,7 @@
 #define barrier(fences)
 {% for code in kinds %}
 
-static __attribute__((noinline)) void KERNEL_step{{ loop.index }}(
+OUTLINED void KERNEL_step{{ loop.index }}(
 {% for operand in code.read + code.written %}
     global {{ "const " if operand in code.read }}{{ operand.stored_type }} *restrict {{ operand.name }},
 {% endfor %}
@@ -22,7 +22,7 @@ static __attribute__((noinline)) void KERNEL_step{{ loop.index }}(
 #undef local
 #pragma pop_macro("barrier")
 
-static __attribute__((noinline)) void KERNEL_step(global const long *row, global uchar *const *homes, const uint group) {
+OUTLINED void KERNEL_step(global const long *row, global uchar *const *homes, const uint group) {
     switch (row[0]) {
 {% for code in kinds %}
     case {{ loop.index }}:
