@@ -31,6 +31,7 @@ from headrace.system import native
 log = get_logger(__name__)
 
 _CLOSING_SECONDS = 5.0
+_LAP_PAUSE_SECONDS = 0.01
 _SECONDS_AHEAD_WITH_CLIPS = 10.0
 _UNUSED_OPTIONS = "FFmpeg has no use for them with this source. For ss, t, to and r, use start, end and fps"
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
@@ -116,12 +117,16 @@ class DecodedReader:
         if cursor.is_recording is False:
             cursor.begin_lap(stream, cursor.time_away)
         while True:
+            before = stream.received - stream.skipped
             ended = await self._run_job(stream)
             if not (cursor.is_recording or ended.is_at_end) and source.may_be_a_camera:
                 raise Disconnected("the connection was closed")
             if not source.loop:
                 stream.total = stream.received
                 return
+            # Each lap has buffers of its own, so nothing else holds back a file that fits into them.
+            while len(stream.waiting) > stream.received - stream.skipped - before:
+                await trio.sleep(_LAP_PAUSE_SECONDS)
             cursor.begin_lap(stream, ended.step)
 
     def _job(self, stream: Intake[Capture], choice: DecoderChoice) -> Job:

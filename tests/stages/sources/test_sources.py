@@ -15,6 +15,7 @@ import headrace
 from headrace import Source
 from tests.stages.models.networks import REFERENCE
 from tests.stages.sources.clips import Run, counting, mirror, number_reader, numbered, smooth
+from tests.streaming.watching import wait_for
 
 RAW = {"video_size": "64x48", "pixel_format": "rgb24"}
 
@@ -224,3 +225,19 @@ def test_an_archive_runs_with_few_files_open_and_each_end_is_reported(tmp_path):
     assert numbers == {str(number): [0, 5] for number in range(1000) if number % 100}
     assert [ends[str(number)].state for number in range(1000)] == (["failed"] + ["finished"] * 99) * 10
     assert 0 < most_open <= 4
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_a_short_looped_file_waits_for_a_program_that_does_not_read(tmp_path, frames):
+    source = Source(counting(tmp_path / "short.mp4", frames), loop=True)
+    with headrace.stream(number_reader(), {"a": source}, batch=1) as results:
+        first, counts = next(results), [None]
+
+        def has_stopped():
+            counts.append(results.statistics().streams["a"].received)
+            assert counts[-1] < 300
+            return counts[-1] == counts[-2]
+
+        wait_for(has_stopped, pause=0.3)
+        later = itertools.islice(results, counts[-1] + 10)
+        assert [each.value for each in (first, *later)] == [n % frames for n in range(counts[-1] + 11)]
