@@ -91,10 +91,9 @@ def multiply(lowering: Lowering, product: Product) -> None:
     merges = _is_brief(whole, target)
     streams = [] if merges else streamed.tiles(whole, target)
     thins = [] if merges else thin.tiles(whole, target)[:_THIN_VARIANTS]
-    tiles: list[Tile | streamed.Tile | thin.Tile] = [
-        *([*streams, *thins] if whole.inner > _THIN_BEATS_STREAMED else [*thins, *streams]),
-        *(_brief_tiles if merges else _long_tiles)(whole, target),
-    ]
+    tiles: list[Tile | streamed.Tile | thin.Tile]
+    tiles = [*streams, *thins] if whole.inner > _THIN_BEATS_STREAMED else [*thins, *streams]
+    tiles += (_brief_tiles if merges else _long_tiles)(whole, target)
     # What was tuned among other kernels says nothing about these.
     kernels = target.family + (" brief" if merges else " streamed" if streams else "")
     tile = lowering.choose(whole.describe(kernels), tiles[: target.variants])

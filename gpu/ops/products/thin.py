@@ -1,6 +1,7 @@
 """Products on tensor cores with so few weights that local memory would cost more than it saves."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ def tiles(gemm: Gemm, target: Target) -> list[Tile]:
 def _cycles(tile: Tile, gemm: Gemm, target: Target) -> float:
     steps, groups = ceil_div(gemm.inner, _STEP), gemm.tiles(tile.rows, tile.columns) / target.units
     step = max(12 * tile.bands + tile.columns / 2, tile.bands * tile.columns * 0.4)
-    storing = tile.bands * (15 + tile.columns * 8 / run_length(tile.columns) ** 0.5 / 4)
+    storing = tile.bands * (15 + tile.columns * 8 / math.sqrt(run_length(tile.columns)) / 4)
     return (groups + 2) * _WARPS * (steps * step + storing)
 
 
