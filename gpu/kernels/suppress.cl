@@ -17,7 +17,8 @@ const int me = get_local_id(0);
 {# An integer that sorts as the float does. Float comparisons may flush the denormal that means "0 or more". #}
 {% macro rank(value) %}(as_int({{ value }}) < 0 ? -(as_int({{ value }}) & INT_MAX) : as_int({{ value }})){% endmacro %}
 {% macro unrank(value) %}({{ value }} < 0 ? -as_float(-{{ value }}) : as_float({{ value }})){% endmacro %}
-{% macro cell(point) %}clamp(convert_int2_sat(({{ point }} - origin) * scale), 0, {{ side - 1 }}){% endmacro %}
+{# The bounds are vectors because Oclgrind misreads scalar ones. #}
+{% macro cell(point) %}clamp(convert_int2_sat(({{ point }} - origin) * scale), (int2)0, (int2){{ side - 1 }}){% endmacro %}
 {# Sets `beaten` if the other box suppresses this work-item's. #}
 {% macro compare(other_box, other_label) %}
 if ({{ other_label }} == own_label) {
