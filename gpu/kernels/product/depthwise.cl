@@ -49,7 +49,7 @@ With a `share`, that much of the sum of a block's results goes to `totals`.
 {% endfor %}
 {% endfor %}
 {% for across, uses in columns.items() | sort %}
-{% set from = "corner + %d" % (down * x.strides[-3] + across * x.strides[-2]) %}
+{% set from = "corner + (%s)" % x.at({(-3,): down, (-2,): across}) %}
         {
             const bool is_read = is_inside && {{ reaches("first_column", last, across, pixels) }}
                 && {{ reaches("at%d" % looped, looped, down, lines) if lines > 1 else "true" }};

@@ -35,7 +35,7 @@ for (int block = 0; block < {{ length }}; block += {{ pixels }}) {
 {% for distance, uses in columns.items() | sort %}
 {% set is_safe = before <= distance < x.shape[-2] + before - (length - pixels) * stride %}
             {{ "if ((uint)(left * %d + %d) < %d)" % (stride, distance - before, x.shape[-2]) if not is_safe }} {
-                const {{ vector }} seen = {{ converted }}({{ x.load_at("line + %d" % ((distance - before) * x.strides[-2]), width) }}) - {{ zero_point }};
+                const {{ vector }} seen = {{ converted }}({{ x.load_at("line + (%s)" % x.at({(-2,): distance - before}), width) }}) - {{ zero_point }};
                 {% for pixel, tap in uses %}sum{{ pixel }} += seen * weight{{ tap }}; {% endfor %}
 
             }

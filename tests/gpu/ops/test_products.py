@@ -122,6 +122,22 @@ def test_random_convolutions_match_the_reference(seed, family):
 
 
 @every_family
+@pytest.mark.parametrize("rank", [0, 1, *(pytest.param(rank, marks=pytest.mark.slow) for rank in range(2, 8))])
+def test_depthwise_windows_overhang_a_single_row_or_column(rank, family):
+    cases = Cases()
+    for sides in [(1, 1), (1, 6), (6, 1)]:
+        convolution(cases, (2, 8, *sides), 8, Window.square(3, 1, 2), groups=8)
+    convolution(cases, (2, 8, 1), 8, Window((5,), (1,), (1,), (4,), (4,)), groups=8)
+    graph, settings = cases.graph(), {"family": family, "precision": "fp32"}
+    assert_matches_reference(graph, choices=variants_at(rank, graph, settings), **settings)
+
+
+def variants_at(rank, graph, settings):
+    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+    return {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}
+
+
+@every_family
 @pytest.mark.parametrize("rank", [1, *(pytest.param(rank, marks=pytest.mark.slow) for rank in range(2, 12))])
 def test_every_variant_gives_the_same_answer(rank, family):
     cases = Cases()
@@ -131,8 +147,7 @@ def test_every_variant_gives_the_same_answer(rank, family):
     convolution(cases, (1, 256, 3, 3), 24, Window.square(3, 1, 1), groups=2, dtype=np.uint8, zero_point=7)
     cases.keep("dynamic", cases.apply(MatMul(), cases.variable(2, 5, 1024), cases.variable(2, 1024, 24)))
     graph, settings = cases.graph(), {"family": family, "precision": "fp16" if "mma" in family else "fp32"}
-    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
-    choices = {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}
+    choices = variants_at(rank, graph, settings)
     assert len(choices) >= 3
     assert_matches_reference(graph, choices=choices, **settings)
 
