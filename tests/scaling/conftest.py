@@ -6,12 +6,14 @@ import pytest
 from headrace.scaling.ray import internals
 from tests.stages.sources.clips import counting
 
+_TOKEN = secrets.token_hex()  # Ray reads it once in a process
+
 
 @pytest.fixture(scope="module")
 def private_ray():
     """A socket's path must be short, which pytest's folders are not."""
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}.items():
+        for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": _TOKEN}.items():
             patch.setenv(name, value)
         with internals.on_loopback():
             yield

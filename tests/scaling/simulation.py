@@ -8,6 +8,7 @@ import contextlib
 import pickle
 import random
 from collections import Counter, defaultdict
+from unittest import mock
 
 import attrs
 import trio
@@ -64,6 +65,7 @@ class Node(Replica):
         self.name, self.world, self.speed, self.stays = f"node {len(world.history)}", world, speed, {}
         self.is_open = self.has_crashed = False
         self._guests, self._next, self._has_news, self._tick = {}, Report(), trio.Event(), 0
+        self._unsent = []  # cameras, with frames received and delivered. A crash takes these with it
         world.history.append(self)
 
     @property
@@ -119,6 +121,10 @@ class Node(Replica):
         if waiting.cancelled_caught:
             self._due += 1
             self._work_a_second()
+        while self._unsent:
+            camera, received, delivered = self._unsent.pop()
+            camera.received += received
+            camera.delivered += delivered
         report, self._next, self._has_news = self._next, Report(), trio.Event()
         report.ready_guests = [name for name, when in self._guests.items() if when <= trio.current_time()]
         return report
@@ -145,8 +151,8 @@ class Node(Replica):
             self._next.digests[name] = Digest(frames, 0.0, [stay.track_id], [], [], None, 0.0, None)
             self._next.bookmarks[name] = _OF_A_CAMERA
             stay.camera.ids.add(stay.track_id)
-            stay.camera.delivered += frames
-        stay.camera.received += stay.stream.received - stay.stream.admitted
+            self._unsent.append((stay.camera, 0, frames))
+        self._unsent.append((stay.camera, stay.stream.received - stay.stream.admitted, 0))
         stay.stream.admitted = stay.stream.received  # here it marks how far the camera's own count has come
 
 
@@ -181,8 +187,9 @@ class World(Fleet):
         (node := self.rng.choice([each for each in self.nodes if not each.is_leaving])).is_leaving = True
         return node
 
-    def crash(self):
-        (node := self.rng.choice(self.nodes)).has_crashed = True
+    def crash(self, node=None):
+        node = node or self.rng.choice(self.nodes)
+        node.has_crashed = True
         for stay in node.stays.values():
             stay.camera.has_crashed = True
         return node
@@ -223,7 +230,9 @@ class World(Fleet):
 
 
 def simulate(function, *arguments):
-    return trio.run(function, *arguments, clock=trio.testing.MockClock(autojump_threshold=0))
+    """Trio shuffles its tasks, and has only these private switches for doing so repeatably."""
+    with mock.patch.multiple("trio._core._run", _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(0)):
+        return trio.run(function, *arguments, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 async def come_and_go(seed, changes, quiet_seconds):

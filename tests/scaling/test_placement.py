@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from tests.scaling.simulation import World, come_and_go, simulate
+from tests.scaling.simulation import Node, World, come_and_go, simulate
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))])
@@ -45,5 +45,27 @@ def test_a_lasting_overload_asks_for_the_nodes_that_are_missing(load, missing):
                 world.join()
             await trio.sleep(40)
             assert world.asked_for == 0
+
+    simulate(main)
+
+
+def test_the_account_stays_exact_if_a_node_crashes_as_it_lets_a_camera_go(monkeypatch):
+    release = Node._release
+
+    def release_and_crash(node, name):
+        node.world.crash(node)
+        release(node, name)
+
+    async def main():
+        world = World(0, 40, 3, 0.85)
+        async with world.running():
+            await trio.sleep(30)
+            monkeypatch.setattr(Node, "_release", release_and_crash)
+            leaving = world.drain()
+            await trio.sleep(10)
+            monkeypatch.setattr(Node, "_release", release)
+            await trio.sleep(20)
+            assert leaving.has_crashed
+            assert not await world.faults()
 
     simulate(main)
