@@ -1,20 +1,10 @@
 """Runs the kernel tests on Oclgrind, a simulator that reports races and accesses out of bounds."""
 
-import shutil
-import subprocess
-import sys
-
 import pytest
 
-pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Debian's oclgrind")
+from tests.support.oclgrind import complaints, needs_oclgrind
 
-
-def complaints(tmp_path, *arguments):
-    log = tmp_path / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--log", log, sys.executable, *arguments]
-    run = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert run.returncode == 0, run.stdout + run.stderr
-    return log.read_text()
+pytestmark = needs_oclgrind
 
 
 def test_the_simulator_notices_a_write_past_the_end(tmp_path):
@@ -39,8 +29,13 @@ program.past(device.new_queue(), (1,), None, cl.Buffer(device.context, cl.mem_fl
         pytest.param(
             "tests/gpu/ops/test_kernels.py::test_random_movements_match_the_reference", marks=pytest.mark.slow
         ),
-        pytest.param("tests/gpu/ops/test_products.py", marks=pytest.mark.slow),
     ],
 )
 def test_kernels_are_clean(tests, tmp_path):
     assert complaints(tmp_path, "-m", "pytest", "-q", "-m", "not slow", tests) == ""
+
+
+@pytest.mark.slow
+def test_all_products_are_clean(tmp_path):
+    tests = ["-m", "not slow", "tests/gpu/ops/test_products.py"]
+    assert complaints(tmp_path, "-m", "pytest", "-q", *tests, optimised=False) == ""

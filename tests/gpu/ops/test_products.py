@@ -122,7 +122,9 @@ def test_random_convolutions_match_the_reference(seed, family):
 
 
 @every_family
-@pytest.mark.parametrize("rank", [0, 1, *(pytest.param(rank, marks=pytest.mark.slow) for rank in range(2, 8))])
+@pytest.mark.parametrize(
+    "rank", [0, 1, *(pytest.param(rank, marks=pytest.mark.slow) for rank in range(2, 8))]
+)
 def test_depthwise_windows_overhang_a_single_row_or_column(rank, family):
     cases = Cases()
     for sides in [(1, 1), (1, 6), (6, 1)]:
