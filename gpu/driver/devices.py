@@ -22,6 +22,7 @@ from headrace.log import get_logger
 
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _POCL = "Portable Computing Language"
+_PACKAGED_POCL = "3.0-rc2"  # the `cpu` extra's
 _NO_DEVICE = (
     "No OpenCL device was found. Install the driver for your hardware: intel-opencl-icd (Intel GPUs), "
     "mesa-opencl-icd or rocm-opencl-runtime (AMD), NVIDIA's display driver, or pocl-opencl-icd (any CPU; "
@@ -172,9 +173,21 @@ def _discover() -> tuple[Device, ...]:
         device
         for platform in [*listed, *packaged_platforms(listed)]
         for device in _devices_of(platform)
-        if device.available and device.compiler_available
+        if device.available and device.compiler_available and _knows_this_cpu(device)
     ]
     return tuple(Device(index, each) for index, each in enumerate(sorted(found, key=_merit, reverse=True)))
+
+
+def _knows_this_cpu(device: cl.Device) -> bool:
+    """The packaged PoCL offers CPUs that are newer than its compiler, such as Zen 5, and builds nothing."""
+    if device.driver_version != _PACKAGED_POCL:
+        return True
+    try:
+        cl.Program(cl.Context([device]), "kernel void nothing() {}").build()
+    except cl.Error as error:
+        _log.debug("driver skipped", driver=_POCL, reason=str(error))
+        return False
+    return True
 
 
 def _merit(device: cl.Device) -> tuple[bool, bool, bool, bool, bool, int, str]:

@@ -79,5 +79,7 @@ def test_a_fresh_install_runs_the_demo(make, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     url = source.as_uri() if isinstance(source, Path) else source
     subprocess.run([programs / "pip", "install", "--quiet", f"headrace[cpu,demo] @ {url}"], check=True)
-    done = run(users_folder(tmp_path / "work"), programs / "headrace", "demo", "--fps", "2")
+    (tmp_path / "no-drivers").mkdir()
+    environment = {**os.environ, "OCL_ICD_VENDORS": str(tmp_path / "no-drivers")}  # but the extra's
+    done = run(users_folder(tmp_path / "work"), programs / "headrace", "demo", "--fps", "2", env=environment)
     assert (done.returncode, "bow tie" in done.stdout) == (0, True), done.stderr

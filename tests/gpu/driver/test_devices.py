@@ -26,8 +26,9 @@ def platform(name, *device):
         "host_unified_memory": False,
         "driver_version": "1",
     }
-    fields = dict(zip(("name", "type", "version", "max_compute_units"), device, strict=False))
-    own.get_devices = lambda: [SimpleNamespace(platform=own, **fields, **fixed)] if device else []
+    names = "name", "type", "version", "max_compute_units", "driver_version"
+    fields = fixed | dict(zip(names, device, strict=False))
+    own.get_devices = lambda: [SimpleNamespace(platform=own, **fields)] if device else []
     return own
 
 
@@ -49,6 +50,18 @@ def test_a_working_cpu_outranks_clover_and_llvmpipe(install):
         each[1] for each in (RADEON, POCL, INTEL, LLVMPIPE, CLOVER)
     ]
     assert devices.advice() == []
+
+
+@pytest.mark.parametrize("builds", [True, False])
+def test_the_packaged_pocl_is_offered_only_on_a_cpu_that_it_can_build_for(install, monkeypatch, builds):
+    def build():
+        if not builds:
+            raise cl.RuntimeError("error: unknown target CPU 'generic'")
+
+    monkeypatch.setattr(cl, "Context", list)
+    monkeypatch.setattr(cl, "Program", lambda *_: SimpleNamespace(build=build))
+    install(INTEL, (*POCL, "3.0-rc2"))
+    assert [each.name for each in devices.list_devices()] == [POCL[1]] * builds + [INTEL[1]]
 
 
 def test_rusticl_enable_is_named_wherever_a_gpu_is_missed(install, caplog):
