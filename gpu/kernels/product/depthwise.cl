@@ -23,7 +23,8 @@ With a `share`, that much of the sum of a block's results goes to `totals`.
     const int left = block * {{ pixels }}, top = {{ outer[-1] }} * {{ lines }};
     const int first_column = left * {{ window.strides[last] }} - {{ window.before[last] }};
 {% if lines > 1 %}
-    const int at{{ looped }} = top * {{ window.strides[looped] }} - {{ window.before[looped] }};
+    {# Not const, or clang would warn of the constant bounds checks of a single block. #}
+    int at{{ looped }} = top * {{ window.strides[looped] }} - {{ window.before[looped] }};
 {% endif %}
 {% for line in range(lines) %}
     {{ vector }} {{ numbered("sum%d_" % line, pixels) | join(" = 0, ") }} = 0;

@@ -19,4 +19,4 @@ pytestmark = needs_oclgrind
 )
 def test_kernels_are_clean(selection, tmp_path):
     files = ["tests/graph/builder/test_detection_kernels.py", "tests/graph/builder/test_layers.py"]
-    assert complaints(tmp_path, "-m", "pytest", "-q", *files, "-k", selection, optimised=False) == ""
+    assert complaints(tmp_path, "-m", "pytest", "-qs", *files, "-k", selection, optimised=False) == ""
