@@ -73,7 +73,7 @@ class Layout:
 
     def order_for_readers(self, tensor: Tensor) -> Order | None:
         """Channels last, if a convolution reads it."""
-        readers = self._graph.consumers.get(tensor, ())
+        readers = self.readers(tensor)
         if any(isinstance(node.op, Conv) and node.inputs[0] is tensor for node in readers):
             return (0, 1, *range(3, tensor.rank + 1), 2)
         return None
@@ -88,7 +88,7 @@ class Layout:
     def _home(self, tensor: Tensor, wanted: View, reach: int) -> View | None:
         if tensor in self._views:
             return self._views[tensor]
-        readers = self._graph.consumers.get(tensor, ())
+        readers = self.readers(tensor)
         if tensor in self._outputs:
             homes = iter([self._borders.view(tensor, wanted.order)])
         else:

@@ -104,6 +104,10 @@ class Gemm:
     def features(self) -> int:
         return self.result.shape[-1]
 
+    @property
+    def has_one_constant_matrix(self) -> bool:
+        return not self.group_rank and self.weights.storage.constant is not None
+
     def describe(self, kernel: str) -> str:
         """All that the speed of a variant depends on."""
         rows = "x".join(str(size) for size in picked(self.x.shape, self.row_axes) if size > 1) or "1"

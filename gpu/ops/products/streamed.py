@@ -39,12 +39,11 @@ _TILES = (
 
 def tiles(gemm: Gemm, target: Target) -> list[Tile]:
     """The likely fastest first, or none if this kernel does not suit the product."""
-    is_plain = not gemm.group_rank and gemm.weights.storage.constant is not None
     is_large = gemm.tiles(128, 64) >= target.units / 2
     # For these, four warps that copy are too few.
     is_mostly_copying = gemm.features < (64 if gemm.inner < 128 else 24)
     is_offered = target.family == "wgmma" and target.limits.group_items >= _GROUP_SIZE
-    if is_offered and is_plain and is_large and not is_mostly_copying:
+    if is_offered and gemm.has_one_constant_matrix and is_large and not is_mostly_copying:
         return sorted(_TILES, key=lambda tile: _cycles(tile, gemm, target))
     return []
 

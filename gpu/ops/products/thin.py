@@ -32,8 +32,7 @@ class Tile(NamedTuple):
 
 def tiles(gemm: Gemm, target: Target) -> list[Tile]:
     """The likely fastest first, or none if this kernel does not suit the product."""
-    is_plain = not gemm.group_rank and gemm.weights.storage.constant is not None
-    if not is_plain or gemm.inner * gemm.features > _MOST_WEIGHTS:
+    if not gemm.has_one_constant_matrix or gemm.inner * gemm.features > _MOST_WEIGHTS:
         return []
     shapes = itertools.product((1, 2, 4), (8, 16, 24, 32, 48, 64, 80, 96))
     fitting = [

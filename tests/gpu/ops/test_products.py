@@ -134,8 +134,12 @@ def test_depthwise_windows_overhang_a_single_row_or_column(rank, family):
     assert_matches_reference(graph, choices=variants_at(rank, graph, settings), **settings)
 
 
+def offered_choices(graph, settings):
+    return [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+
+
 def variants_at(rank, graph, settings):
-    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+    offered = offered_choices(graph, settings)
     return {choice.layer: choice.variants[rank % len(choice.variants)] for choice in offered}
 
 
@@ -165,7 +169,7 @@ def test_every_streamed_variant_gives_the_same_answer(rank):
     )
     cases.keep("residual", cases.map("add", x, cases.variable(9001, 200)))
     graph, settings = cases.graph(), {"family": "wgmma", "precision": "fp16"}
-    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+    offered = offered_choices(graph, settings)
     choices = {choice.layer: choice.variants[rank] for choice in offered}
     assert ["streamed" in variant for variant in choices.values()] == [True, True]
     assert_matches_reference(graph, choices=choices, **settings)
@@ -194,7 +198,7 @@ def test_every_thin_variant_gives_the_same_answer(rank, family):
     convolution(cases, (1, 24, 101, 99), 40, Window.square(3, 1, 1))
     convolution(cases, (1, 40, 101, 99), 203, Window.square(1))
     graph, settings = cases.graph(), {"family": family, "precision": "fp16", "batch": 16}
-    offered = [choice for launch in launches_of(graph, **settings) for choice in launch.choices]
+    offered = offered_choices(graph, settings)
     thin = {choice.layer: [each for each in choice.variants if "thin" in each] for choice in offered}
     assert len(thin) == 3
     choices = {layer: variants[rank % len(variants)] for layer, variants in thin.items()}
