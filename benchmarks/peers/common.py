@@ -54,14 +54,19 @@ def calls_per_second(call, seconds, finish=lambda: None):
     return calls / (time.perf_counter() - started)
 
 
-def in_turns(contenders, rounds):
-    """The median of what each function returns."""
+def each_turn(contenders, rounds, pause=SETTLING_SECONDS):
+    """What each function returns in each round."""
     figures = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
-            time.sleep(SETTLING_SECONDS)
+            time.sleep(pause)
             figures[name].append(measure())
-    return {name: statistics.median(values) for name, values in figures.items()}
+    return figures
+
+
+def in_turns(contenders, rounds):
+    """The median of what each function returns."""
+    return {name: statistics.median(values) for name, values in each_turn(contenders, rounds).items()}
 
 
 def print_ratios(title, ours, theirs, rates):

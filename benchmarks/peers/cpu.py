@@ -13,7 +13,6 @@ import importlib.metadata
 import os
 import statistics
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -142,11 +141,8 @@ def contenders_for(path, arguments):
 
 def rates_in_turns(title, contenders, rounds):
     """Each round's frames a second, by contender. Prints their medians, and how busy the machine was."""
-    rates, before = {key: [] for key in contenders}, _foreign_and_all_seconds()
-    for _ in range(rounds):
-        for key, measure in contenders.items():
-            time.sleep(common.SETTLING_SECONDS)
-            rates[key].append(measure())
+    before = _foreign_and_all_seconds()
+    rates = common.each_turn(contenders, rounds)
     foreign, whole = _foreign_and_all_seconds() - before
     shown = (f"{name} ({setup}) {statistics.median(each):.3g}" for (name, setup), each in rates.items())
     print(

@@ -128,10 +128,10 @@ def model_ratio(name, batch, path, arguments, all_compiled, turn):
 
 
 def measured_ratio(name, batch, ready, errors, count):
-    rounds = [{side: measure() for side, measure in ready.items()} for _ in range(count)]
-    rates = {side: statistics.median(each[side] for each in rounds) for side in ready}
+    turns = common.each_turn(ready, count, pause=0)
+    rates = {side: statistics.median(each) for side, each in turns.items()}
     peer = max((side for side in rates if "stream" in side), key=rates.get)
-    ratio, ratios = rates["Headrace"] / rates[peer], [each["Headrace"] / each[peer] for each in rounds]
+    ratio, ratios = rates["Headrace"] / rates[peer], np.divide(turns["Headrace"], turns[peer])
     print(
         f"{name}, batch {batch}: {ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
         *(f"{side} {rate:.0f}/s" for side, rate in rates.items()),

@@ -27,7 +27,7 @@ from torch.nn import functional
 
 import headrace
 from benchmarks import yolox_agreement as agreement
-from benchmarks.peers import video
+from benchmarks.peers import common, video
 from benchmarks.peers.cuda_graphs import Captured, compiled, print_device
 from benchmarks.streams.data_path import decoding_alone
 
@@ -199,10 +199,10 @@ def compare(arguments, clip):
 
 
 def report(contenders, rounds):
-    turns = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
-    rates = {name: statistics.median(each[name] for each in turns) for name in contenders}
+    turns = common.each_turn(contenders, rounds, pause=0)
+    rates = {name: statistics.median(each) for name, each in turns.items()}
     for name, rate in rates.items():
-        ratios = [each["Headrace"] / each[name] for each in turns]
+        ratios = np.divide(turns["Headrace"], turns[name])
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         print(f"{name}: {rate:.0f} frames/s, {rates['Headrace'] / rate:.2f}x ({spread})")
 
