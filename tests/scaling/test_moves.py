@@ -15,15 +15,14 @@ from tests.streaming.scenes import scene, square_finder
 from tests.streaming.watching import wait_for
 
 ONE = {"backends": ["opencl"], "precision": "fp32", "stages": 1, "batch": 2, "track": True}
+SHORT_GROUPS = {"g": "8", "bf": "0"}
 PLACES = [Zone("left", [(0, 0), (0.6, 0), (0.6, 1), (0, 1)]), Line("middle", (0.5, 0), (0.5, 1))]
 
 
 def pacing(path, frames, reach):
     """One square goes to and fro, and another stands."""
     steps = (abs(step % (2 * reach) - reach) for step in range(frames))
-    return write(
-        path, [scene([(4 + step, 8, 0), (10, 40, 1)]) for step in steps], options={"g": "8", "bf": "0"}
-    )
+    return write(path, [scene([(4 + step, 8, 0), (10, 40, 1)]) for step in steps], options=SHORT_GROUPS)
 
 
 def drain_the_busy_device(pipeline):
@@ -56,7 +55,9 @@ def test_a_file_that_moves_gives_the_tracks_and_events_of_one_that_stays(monkeyp
 def test_a_live_stream_that_moves_keeps_its_ids_its_open_visits_and_its_account(kind, monkeypatch, tmp_path):
     if kind == "camera" and MEDIAMTX is None:
         pytest.skip(NEEDS_MEDIAMTX)
-    clip, devices, events = pacing(tmp_path / "a.mp4", 1600, 20), twins(monkeypatch, [200, 100]), []
+    # They stand still. One that turned during dropped frames would lose its id without any move.
+    clip = write(tmp_path / "a.mp4", [scene([(4, 8, 0), (10, 40, 1)])] * 1600, options=SHORT_GROUPS)
+    devices, events = twins(monkeypatch, [200, 100]), []
     with contextlib.ExitStack() as stack:
         target = stack.enter_context(Server(tmp_path, {"open": clip})).url() if kind == "camera" else clip
         source = Source(target, mode="live", zones=PLACES)
