@@ -26,12 +26,7 @@ INLINE int grid_start(const int axis) { return get_global_id(axis); }
 #define REMAINDER(a, b) (((b) == 0 || IS_MINUS_ONE(b)) ? 0 : (a) % (b))
 #define WITH_SIGN_OF(rest, b) (((rest) != 0 && ((rest) < 0) != ((b) < 0)) ? (rest) + (b) : (rest))
 
-// PoCL's own prefetch does nothing. This one may point anywhere.
-#if defined(__x86_64__) || defined(__aarch64__)
-#define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer), 0, 2)
-#else
-#define PREFETCH(pointer)
-#endif
+{% include "prefetch.cl" %}
 
 {% for width in (1, 2, 4, 8, 16) %}
 {% set n = width if width > 1 else "" %}

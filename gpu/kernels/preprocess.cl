@@ -10,6 +10,7 @@ typedef int{{ n }} ints;
 #define TO_INTS convert_int{{ n }}
 {% if lanes > 1 %}
 #define STORE(value, to) vstore{{ n }}(value, 0, to)
+{% include "prefetch.cl" %}
 {% else %}
 #define STORE(value, to) (*(to) = (value))
 {% endif %}
@@ -77,6 +78,7 @@ void store_pixels(__global {{ type }}* row, const floats* values, int x, int y, 
 {% if lanes > 1 and type != "half" and not channels_last %}
     if (x + {{ lanes }} <= width) {
     {% for c in range(channels) %}
+        PREFETCH(row + ({{ c }} * height + y) * width + x + {{ 2 * lanes }});
         STORE({{ convert }}(values[{{ c }}]), row + ({{ c }} * height + y) * width + x);
     {% endfor %}
         return;
@@ -174,6 +176,12 @@ __kernel void preprocess(__global const uchar* restrict pixels, __global const R
                     const int line = ((int)place + below) >> s->y.shifts[c];
                     if (line == loaded[c]) continue;
                     loaded[c] = line;
+{% if lanes > 1 %}
+                    // A CPU does not foresee reads that go down a strip: fetch for a later strip, and the one below.
+                    const int lower = ((int)POSITION(float, s->y, y + {{ lines }}) + below) >> s->y.shifts[c];
+                    PREFETCH(pixels + s->offsets[c] + line * s->y.strides[c] + (int)(3 * at[c][{{ lanes - 1 }}] - 2 * at[c][0]));
+                    PREFETCH(pixels + s->offsets[c] + lower * s->y.strides[c] + at[c][0]);
+{% endif %}
                     ints first, second;
                     load_pairs(pixels + s->offsets[c] + line * s->y.strides[c], at[c],
                                s->x.counts[c] > 1 ? s->x.strides[c] : 0, s->sample_bytes, &first, &second);
