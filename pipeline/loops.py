@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import queue
 import sys
 import threading
@@ -15,6 +16,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import trio
 
 from headrace.errors import PipelineError, UsageError
+from headrace.threads import Stop, interrupt, start_daemon
 
 T = TypeVar("T")
 Callback = Callable[[], object]
@@ -261,16 +263,16 @@ class Signal:
 
 
 class Lane:
-    """One thread that runs calls in turn. It is a daemon, so a call that hangs cannot hold up an exit."""
+    """One background thread that runs calls in turn."""
 
-    def __init__(self, name: str) -> None:
-        self._name = f"headrace {name}"
+    def __init__(self, name: str, at_exit: Stop | None = None) -> None:
+        self._name, self._at_exit = name, at_exit
         self._calls: queue.SimpleQueue[Callback | None] | None = None
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
         if self._calls is None:
             self._calls = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=(self._calls,), name=self._name, daemon=True).start()
+            start_daemon(self._name, functools.partial(self._serve, self._calls), self._at_exit)
         future: Future[T] = Future()
         self._calls.put(lambda: settle(future, function))
         return future
@@ -290,6 +292,11 @@ class Lane:
         while call := calls.get():
             call()
             del call  # it may hold frames
+
+
+def compiling_lane() -> Lane:
+    """Compiling goes on after a cancellation, and takes too long for an exit to wait for its end."""
+    return Lane("compile", at_exit=interrupt)
 
 
 class Shortcut:

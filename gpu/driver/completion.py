@@ -2,7 +2,6 @@
 
 import ctypes
 import queue
-import threading
 import time
 import weakref
 from collections import deque
@@ -14,6 +13,7 @@ import attrs
 
 from headrace.errors import DeviceError
 from headrace.system import native
+from headrace.threads import start_daemon
 
 _COMPLETE = 0  # a negative status is an error
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0002, 0.004
@@ -43,7 +43,7 @@ class Completion:
         self._incoming: queue.SimpleQueue[_Watch | None] = queue.SimpleQueue()
         self._is_closed = False
         self._durations = deque([0.0], maxlen=16)
-        threading.Thread(target=self._run, name="headrace completion", daemon=True).start()
+        start_daemon("completion", self._run)
 
     @classmethod
     def is_any_in_use(cls) -> bool:

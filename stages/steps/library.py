@@ -10,7 +10,7 @@ import attrs
 
 from headrace.errors import PipelineError
 from headrace.graph.partition import cost
-from headrace.pipeline.loops import Lane
+from headrace.pipeline.loops import compiling_lane
 from headrace.pipeline.requests import CLOSED
 from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.models.inference import Inference
@@ -36,7 +36,7 @@ class Loaded:
 class Library:
     def __init__(self, settings: ExecutionSettings, lowest_scores: Mapping[bytes, float]) -> None:
         """Knowing the lowest score that will be asked of a model, by its key, spares a second copy of it."""
-        self._settings, self._lane, self._is_closed = settings, Lane("compile"), False
+        self._settings, self._lane, self._is_closed = settings, compiling_lane(), False
         self._loaded = weakref.WeakValueDictionary[bytes, Loaded]()
         self._lowest = lowest_scores
 

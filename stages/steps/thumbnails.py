@@ -13,7 +13,7 @@ from headrace.graph.tensor import Array, TensorType
 from headrace.graph.writer import GraphWriter
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch
-from headrace.pipeline.loops import Lane, result_of
+from headrace.pipeline.loops import compiling_lane, result_of
 from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.models.heads.custom import RawHead
 from headrace.stages.models.inference import Inference
@@ -52,7 +52,7 @@ class Thumbnails:
 
     @functools.cached_property
     def _compiled(self) -> Future[Inference]:
-        lane = Lane("compile")
+        lane = compiling_lane()
         compiled = lane.submit(functools.partial(_compile, self._settings))
         lane.close()
         return compiled

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from headrace.errors import UsageError
-from headrace.pipeline.loops import Lane, Loop
+from headrace.pipeline.loops import Loop, compiling_lane
 from headrace.scaling.coordinator import Coordinator, coordinating
 from headrace.scaling.replica import Capacity, Order, Replica, Report, Request
 from headrace.scaling.shard import Shard
@@ -24,7 +24,7 @@ async def open_devices(plan: Plan, host: Loop) -> AsyncIterator[Coordinator]:
     if plan.trace is not None:
         wanted = plan.execution["device"]
         raise UsageError(f"A trace follows one device, and device is {wanted!r}. Trace each by itself.")
-    with contextlib.closing(Lane("compile")) as lane:  # a driver is slow to load
+    with contextlib.closing(compiling_lane()) as lane:  # a driver is slow to load
         devices = await lane.run(functools.partial(_devices_for, plan))
     plan = attrs.evolve(plan, steps=shared(plan.steps))
     replicas = [_OnDevice(plan, host, device) for device in devices]

@@ -134,6 +134,8 @@ class Handle:
         """Raises, once, what must not pass in silence."""
         if not self._has_no_more() or len(self._core.runner.outbox):
             return False
+        if self._core.is_exiting:  # a consumer on a daemon thread must not take its streams for finished
+            raise SystemExit
         self._raise_fatal_error(self._core)
         failed = [stream for stream in self._failed if not stream.is_removed]
         unnamed = self._failure_count - len(self._failed)

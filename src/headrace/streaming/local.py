@@ -10,7 +10,7 @@ import trio
 
 from headrace.pipeline.batcher import Batcher
 from headrace.pipeline.item import Item
-from headrace.pipeline.loops import Call, Lane, Loop, result_of
+from headrace.pipeline.loops import Call, Loop, compiling_lane, result_of
 from headrace.pipeline.readers import Reader
 from headrace.pipeline.stream import ENDED
 from headrace.pipeline.supervisor import Supervisor
@@ -113,7 +113,7 @@ async def open_local(plan: Plan, host: Loop) -> AsyncIterator[LocalRunner]:
         async with open_workers() as workers:
             decoded = sum(source.kind != "iterable" for source in plan.sources.values())
             workers.start_early(min(decoded, plan.max_open))
-            with contextlib.closing(Lane("compile")) as lane:
+            with contextlib.closing(compiling_lane()) as lane:
                 compiled = lane.submit(functools.partial(_compile, plan))
                 try:
                     assembly = await result_of(compiled)
