@@ -23,19 +23,22 @@ def empty_detector(boxes):
     return headrace.load(network, "yolo", max_detections=max(boxes, 300), iou=0.45)
 
 
-def measure(name, model, sources, arguments, *, frames, track=False):
+def measure(name, model, sources, arguments, *, frames, track=False, reads=True):
     """The median of five turns, after one to warm up. The driver's threads count too."""
     settings, costs = {"batch": arguments.batch, "device": arguments.device, "track": track}, []
     with headrace.stream(model, sources, **settings) as results:
         for _ in range(6):
             started = time.process_time()
-            boxes = sum(len(result.detections) for result in itertools.islice(results, frames))
+            for result in itertools.islice(results, frames):
+                if reads:
+                    len(result.detections)
             costs.append((time.process_time() - started) / frames * 1e6)
         head = results.statistics().stages["head"]
+    boxes = len(result.detections)
     median = np.median(costs[1:])
     print(
         f"{name}: {median:.0f} us of CPU a frame ({min(costs[1:]):.0f} to {max(costs[1:]):.0f}); "
-        f"{boxes / frames:.0f} boxes a frame; {head.frames / head.batches:.1f} frames a batch"
+        f"{boxes} boxes a frame; {head.frames / head.batches:.1f} frames a batch"
     )
     return median
 
@@ -58,14 +61,15 @@ def main():
         if "arrays" in arguments.rows:
             arrays = [itertools.repeat(numbered(0)) for _ in range(arguments.streams)]
             measure("arrays", chosen_model(), arrays, arguments, frames=frames)
-        if "suppression" in arguments.rows:
+        for reads in (False, True) if "suppression" in arguments.rows else ():
             few, many = (
                 measure(
-                    f"{count} candidates",
+                    f"{count} candidates, {'made into objects' if reads else 'left as arrays'}",
                     empty_detector(count),
                     files,
                     arguments,
                     frames=frames * 40 // count,
+                    reads=reads,
                 )
                 for count in (300, 3000)
             )

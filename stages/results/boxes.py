@@ -12,6 +12,7 @@ from headrace.stages.pictures.overlap import Flags, Floats, Indices, ranks
 from headrace.stages.results.values import Box
 
 NO_TRACK = 0
+_MOST_ROWS_KEPT = 1024  # more would live long enough to set off full garbage collections
 
 Details = Mapping[str, Any]  # further fields of a Detection
 Row = tuple[str, int, float, Box, int | None, Details | None]  # label, class id, score, box and track id
@@ -52,19 +53,23 @@ class Boxes:
         )
         return list(map(Span, itertools.repeat(self), starts.tolist(), stops.tolist()))
 
+    def rows(self, own: slice) -> Iterator[Row]:
+        return iter(self._all_rows[own]) if len(self.scores) <= _MOST_ROWS_KEPT else self._new_rows(own)
+
     @functools.cached_property
-    def rows(self) -> list[Row]:
-        class_ids, nothing = self.class_ids.tolist(), [None] * len(self.owners)
-        return list(
-            zip(
-                map(self.labels.__getitem__, class_ids),
-                class_ids if self.own_ids is None else self.own_ids.tolist(),
-                self.scores.tolist(),
-                zip(*self.xyxy.T.tolist(), strict=True),
-                nothing if self.track_ids is None else [each or None for each in self.track_ids.tolist()],
-                self.details or nothing,
-                strict=True,
-            )
+    def _all_rows(self) -> list[Row]:
+        return list(self._new_rows(slice(None)))
+
+    def _new_rows(self, own: slice) -> Iterator[Row]:
+        class_ids, nothing = self.class_ids[own].tolist(), itertools.repeat(None)
+        return zip(
+            map(self.labels.__getitem__, class_ids),
+            class_ids if self.own_ids is None else self.own_ids[own].tolist(),
+            self.scores[own].tolist(),
+            zip(*self.xyxy[own].T.tolist(), strict=True),
+            nothing if self.track_ids is None else [each or None for each in self.track_ids[own].tolist()],
+            self.details[own] if self.details else nothing,
+            strict=False,
         )
 
 
@@ -77,7 +82,7 @@ class Span:
     stop: int
 
     def __iter__(self) -> Iterator[Row]:
-        return iter(self.boxes.rows[self.start : self.stop] if self.start < self.stop else ())
+        return self.boxes.rows(slice(self.start, self.stop)) if self.start < self.stop else iter(())
 
     def __reduce__(self) -> tuple[type, tuple[list[Row]]]:
         """A pickle leaves the rest of the batch behind."""

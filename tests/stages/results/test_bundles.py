@@ -74,3 +74,10 @@ def test_whatever_a_stage_has_made_keeps_its_types():
     values = [Result(detections=[box, each], events=[Event("own", time=1.0)]) for each in boxes]
     values += [Result(), {"not": "a result"}, None]
     assert repr(pickle.loads(pickle.dumps(Bundle(values)))) == repr(values)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_batch_too_large_to_keep_its_rows_gives_the_same_results(seed, monkeypatch):
+    kept = [each.to_dict() for each in batch(np.random.default_rng(seed))]
+    monkeypatch.setattr("headrace.stages.results.boxes._MOST_ROWS_KEPT", 0)
+    assert [each.to_dict() for each in batch(np.random.default_rng(seed))] == kept
