@@ -66,19 +66,19 @@ class Account(Stream):
         self.demand += (demand - self.demand) / self._demands_seen
 
     def accept(self, frame: int, time: float, latency: float, result: object) -> Delivery:
-        self._admit(1)
+        """Of a frame that `admit` has counted."""
         if isinstance(result, Result):
             result = self.ledger.enter(result)
         return Delivery(self, frame, time, latency, result)
 
     def accept_digest(self, digest: Digest) -> list[Delivery]:
         """Its events, if it has any, as one of its frames."""
-        self._admit(digest.frames)
+        self.admit(digest.frames)
         if not (events := self.ledger.enter_digest(digest)):
             return []
         return [Delivery(self, 0, digest.time, digest.latency_seconds / digest.frames, Result(events=events))]
 
-    def _admit(self, frames: int) -> None:
+    def admit(self, frames: int) -> None:
         self.admitted += frames
         self.received, self._baggage = max(self.received, self._settled()), None
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import TYPE_CHECKING
 
@@ -342,6 +343,8 @@ class Coordinator:
             if event.stream in streams and event.state not in ENDED:
                 streams[event.stream].trouble = event.error or streams[event.stream].trouble
                 streams[event.stream].enter(event.state)
+        for name, count in Counter(each[0] for each in report.frames).items():
+            streams[name].admit(count)
         deliveries = [
             streams[name].accept(frame, time, latency, result)
             for (name, frame, time, latency), result in zip(report.frames, report.results, strict=True)

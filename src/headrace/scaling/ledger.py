@@ -25,8 +25,9 @@ class Ledger:
         if self.tracks.offset:
             result = self.tracks.shifted(result)
         self.tracks.note(track_ids_of(result), result.ended_tracks)
-        tally = self._count(tally_of(result), result.time, result.timestamp)
-        if self._stream.closing_events or tally is not tally_of(result):
+        own = tally_of(result)
+        tally = None if own is None else self._count(own, result.time, result.timestamp)
+        if self._stream.closing_events or tally is not own:
             return with_events(result, self._take_owed() + result.events, tally)
         return result
 
