@@ -148,7 +148,7 @@ def select_device(wanted: str | int | None = None) -> Device:
 
 def select_devices(wanted: str | Sequence[str | int]) -> list[Device]:
     """Every device for "all", or else one for each name in the list."""
-    names = [device.index for device in require_devices()] if wanted == "all" else wanted
+    names = [device.index for device in _once_each(require_devices())] if wanted == "all" else wanted
     devices = list(map(select_device, names))
     if not devices or len(set(devices)) < len(devices):
         raise UsageError(
@@ -156,6 +156,12 @@ def select_devices(wanted: str | Sequence[str | int]) -> list[Device]:
             "List each once, by its index in `headrace devices`, or pass 'all'."
         )
     return devices
+
+
+def _once_each(devices: Sequence[Device]) -> list[Device]:
+    """Several drivers may offer the same CPU. The best of them has it."""
+    cpus = [each for each in devices if each.cl_device.type & cl.device_type.CPU]
+    return [each for each in devices if each not in cpus or each.driver == cpus[0].driver]
 
 
 @functools.cache

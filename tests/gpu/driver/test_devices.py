@@ -52,6 +52,12 @@ def test_a_working_cpu_outranks_clover_and_llvmpipe(install):
     assert devices.advice() == []
 
 
+def test_all_takes_a_cpu_once_however_many_drivers_offer_it(install):
+    install(LLVMPIPE, INTEL, POCL, RADEON, RADEON)
+    assert [each.name for each in devices.select_devices("all")] == [RADEON[1], RADEON[1], POCL[1]]
+    assert [each.name for each in devices.select_devices([2, 3])] == [POCL[1], INTEL[1]]
+
+
 @pytest.mark.parametrize("builds", [True, False])
 def test_the_packaged_pocl_is_offered_only_on_a_cpu_that_it_can_build_for(install, monkeypatch, builds):
     def build():
