@@ -13,7 +13,7 @@ import attrs
 
 from headrace.errors import DeviceError
 from headrace.system import native
-from headrace.threads import start_daemon
+from headrace.threads import exiting, start_daemon
 
 _COMPLETE = 0  # a negative status is an error
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0002, 0.004
@@ -109,13 +109,18 @@ class Completion:
                     watch, f"the work of {name!r} did not end within {self._deadline:g} s"
                 )
             watch.steps.popleft()
+        if exiting.is_set():  # slow work may end just as Python stops waiting for this thread
+            _never_free(watch)
         watch.future.set_result(None)
         return True
 
 
-def _give_up(watch: _Watch, reason: str) -> bool:
-    # Leaked on purpose: freeing a transfer that never ends would hang the process, even at its exit.
+def _never_free(watch: _Watch) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch.keep_alive))
+
+
+def _give_up(watch: _Watch, reason: str) -> bool:
+    _never_free(watch)  # freeing a transfer that never ends would hang the process, even at its exit
     remedy = (
         "Check the driver's log and restart the program; for a model that is just slow, raise device_timeout"
     )

@@ -14,6 +14,7 @@ _SECONDS_TO_STOP, _SECONDS_FOR_THE_REST = 1.5, 0.5
 
 Stop = Callable[[threading.Thread], object]
 
+exiting = threading.Event()
 _running: dict[threading.Thread, Stop | None] = {}
 
 
@@ -40,6 +41,7 @@ def interrupt(thread: threading.Thread) -> None:
 
 @atexit.register
 def _stop_all() -> None:
+    exiting.set()
     stops = {each: stop for each, stop in _running.copy().items() if stop and each.is_alive()}
     for thread, stop in stops.items():
         stop(thread)

@@ -1,10 +1,14 @@
 """None of our threads runs on while Python shuts down, as one inside PyOpenCL would abort the process."""
 
+import contextlib
 import subprocess
 import sys
+import weakref
+from types import SimpleNamespace
 
 import pytest
 
+from headrace.gpu.driver import completion
 from tests.streaming.watching import PATIENCE
 from tests.support.paths import ROOT
 
@@ -70,3 +74,13 @@ def test_no_thread_is_left_at_the_exit(ending, clips):
     ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
     assert (ended.returncode, ended.stdout) == (0, "[]\n"), ended.stderr
     assert "Traceback" not in ended.stderr
+
+
+@pytest.mark.parametrize("is_exiting", [False, True])
+def test_work_that_ends_during_the_exit_frees_nothing(is_exiting, monkeypatch):
+    monkeypatch.setattr(completion, "exiting", SimpleNamespace(is_set=lambda: is_exiting))
+    held = weakref.ref(memory := {"frames"})
+    with contextlib.closing(completion.Completion(1)) as watcher:
+        watcher.watch([("model", SimpleNamespace(command_execution_status=0))], memory).result()
+    del memory
+    assert (held() is not None) == is_exiting

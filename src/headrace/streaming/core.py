@@ -65,11 +65,11 @@ class Core(Generic[R]):
     def __init__(self, plan: Plan, host: Loop | None, open_runner: OpenRunner[R]) -> None:
         self._plan, self._host, self._open_runner = plan, host, open_runner
         self.process = os.getpid()
-        self.is_open = self.is_closed = self.is_exiting = False
+        self.is_open = self.is_closed = False
         self.error: BaseException | None = None
         self.changed = Signal()
         self._is_stopping = False
-        self._thread = start_daemon("pipeline", self._main, self._stop_at_exit)
+        self._thread = start_daemon("pipeline", self._main, at_exit=lambda _: self.stop())
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -91,10 +91,6 @@ class Core(Generic[R]):
         elif not self._loop.call_soon(lambda: settle(future, function)):
             future.set_exception(PipelineError(CLOSED))
         return future
-
-    def _stop_at_exit(self, _: threading.Thread) -> None:
-        self.is_exiting = True
-        self.stop()
 
     def _main(self) -> None:
         try:

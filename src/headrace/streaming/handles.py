@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ from headrace.stages.sources.source import Mode, Origin, Source
 from headrace.streaming.core import Core, OpenRunner, Runner
 from headrace.streaming.naming import as_source, check_name
 from headrace.streaming.plan import Plan
+from headrace.threads import exiting
 
 if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
@@ -134,8 +136,8 @@ class Handle:
         """Raises, once, what must not pass in silence."""
         if not self._has_no_more() or len(self._core.runner.outbox):
             return False
-        if self._core.is_exiting:  # a consumer on a daemon thread must not take its streams for finished
-            raise SystemExit
+        if exiting.is_set() and threading.current_thread().daemon:
+            raise SystemExit  # or it would take its streams for finished
         self._raise_fatal_error(self._core)
         failed = [stream for stream in self._failed if not stream.is_removed]
         unnamed = self._failure_count - len(self._failed)
