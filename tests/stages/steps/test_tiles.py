@@ -108,7 +108,8 @@ def test_the_parts_of_a_long_object_share_their_masks_keypoints_and_corners():
     details = [each | {"mask": Mask.from_array(part)} for each, part in zip(details, pixels, strict=False)]
     xyxy, scores = np.array([(20, 10, 110, 20), (90, 10, 180, 20)], float), np.array([0.6, 0.7])
     parts = Boxes(np.array([1, 2]), xyxy, scores, np.zeros(2, int), {0: "rod"}, np.zeros(2, bool), details)
-    ((_, _, score, box, _, whole),) = merged(parts, [(0, 0, 200, 40), (0, 0, 110, 40), (90, 0, 200, 40)]).rows
+    views = [(0, 0, 200, 40), (0, 0, 110, 40), (90, 0, 200, 40)]
+    ((_, _, score, box, _, whole),) = merged(parts, views).rows(slice(None))
     assert (score, box) == (0.7, (20, 10, 180, 20))
     assert whole == {
         "mask": Mask.from_array(pixels[2]),
