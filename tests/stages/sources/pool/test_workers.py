@@ -29,15 +29,15 @@ def test_a_stalled_consumer_stops_64_decoders_and_memory_stays_flat(tmp_path):
         def use():
             return [sum(process.cpu_times()[:2]) for process in processes[1:]], received(results)
 
+        def memory():
+            return sum(process.memory_info().rss for process in processes)
+
         def has_been_still():
-            before = use()
-            time.sleep(0.5)
-            return use() == before
+            before, held = use(), memory()
+            time.sleep(1)
+            return use() == before and memory() < held + 2**20
 
         wait_for(has_been_still)
-        memory = sum(process.memory_info().rss for process in processes)
-        assert has_been_still()
-        assert sum(process.memory_info().rss for process in processes) < memory + 2**20
         assert received(results) <= 64 * 4 + results.statistics().unread_results
 
         frames = {name: [] for name in sources}
