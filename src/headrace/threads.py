@@ -39,6 +39,12 @@ def interrupt(thread: threading.Thread) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(identifier, ctypes.py_object(SystemExit))
 
 
+def stop_before_earlier_exit_hooks() -> None:
+    """For after the import of a library that shuts down at exit, and that our threads use."""
+    atexit.unregister(_stop_all)
+    atexit.register(_stop_all)
+
+
 @atexit.register
 def _stop_all() -> None:
     exiting.set()

@@ -302,6 +302,24 @@ def test_an_embedded_ray_listens_only_on_loopback_and_leaves_nothing(tmp_path):
     wait_for(lambda: all(map(is_gone, family)))
 
 
+LEFT_OPEN = """
+import sys, headrace, headrace.threads
+from tests.stages.sources.clips import number_reader
+headrace.threads._SECONDS_TO_STOP = 40  # a busy machine must not decide
+source = headrace.Source(sys.argv[1], loop=True)
+next(headrace.open_cluster(number_reader(), source, address="local", backends=["reference"]).__enter__())
+import ray, ray._private.auto_init_hook as hook
+hook.auto_init_ray = lambda: ray.is_initialized() or print("a call after the shutdown", flush=True)
+"""
+
+
+def test_a_cluster_that_is_open_at_the_exit_closes_before_ray_does(long_clip):
+    environment = {**os.environ, "RAY_ENABLE_AUTO_CONNECT": "0"}
+    command = [sys.executable, "-c", LEFT_OPEN, long_clip]
+    ended = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert ended.returncode == 0 and "after the shutdown" not in ended.stdout, ended.stderr
+
+
 @pytest.mark.parametrize(("listens", "words"), [(False, "refused"), (True, "timed out")])
 def test_an_unreachable_cluster_is_named(listens, words, monkeypatch):
     monkeypatch.setattr(ray_session, "_KNOCK_SECONDS", 0.2)

@@ -14,6 +14,7 @@ from headrace.pipeline.actor import describe
 from headrace.pipeline.loops import Lane, settled
 from headrace.scaling.ray.internals import on_loopback
 from headrace.scaling.ray.local import local_ray
+from headrace.threads import stop_before_earlier_exit_hooks
 
 LOCAL, AUTO = "local", "auto"
 
@@ -38,6 +39,7 @@ class _Session:
     def join(self, user: object, address: str) -> None:
         import ray
 
+        stop_before_earlier_exit_hooks()  # a call after Ray's own shutdown would start a new one
         if not ray.is_initialized():
             with contextlib.ExitStack() as opened:
                 if address == LOCAL:
