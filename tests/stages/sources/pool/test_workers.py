@@ -26,18 +26,20 @@ def test_a_stalled_consumer_stops_64_decoders_and_memory_stays_flat(tmp_path):
         wait_for(lambda: all(stream.received >= 3 for stream in results.statistics().streams.values()))
         processes = [psutil.Process(), *workers_of()]
 
-        def use():
-            return [sum(process.cpu_times()[:2]) for process in processes[1:]], received(results)
+        def use(ignored):
+            threads = [each for process in processes[1:] for each in process.threads()]
+            return [each for each in threads if each.id not in ignored], received(results)
 
-        def memory():
-            return sum(process.memory_info().rss for process in processes)
-
-        def has_been_still():
-            before, held = use(), memory()
+        def has_been_still(ignored=()):
+            before = use(ignored)
             time.sleep(1)
-            return use() == before and memory() < held + 2**20
+            return use(ignored) == before
 
         wait_for(has_been_still)
+        memory = sum(process.memory_info().rss for process in processes)
+        # A worker's main thread looks for its parent once a second, which now and then costs a clock tick.
+        assert has_been_still(ignored={process.pid for process in processes})
+        assert sum(process.memory_info().rss for process in processes) < memory + 2**20
         assert received(results) <= 64 * 4 + results.statistics().unread_results
 
         frames = {name: [] for name in sources}
