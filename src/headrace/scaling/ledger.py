@@ -36,7 +36,8 @@ class Ledger:
         self.tracks.note(
             [id + offset for id in digest.track_ids], [id + offset for id in digest.ended_tracks]
         )
-        self._count(digest.tally, digest.time, digest.timestamp)
+        if digest.tally is not None:
+            self._count(digest.tally, digest.time, digest.timestamp)
         return self._take_owed() + self.tracks.in_events(digest.events)
 
     def close(self, end: StreamStatistics) -> None:
@@ -65,10 +66,9 @@ class Ledger:
         if not self._has_tracker:
             self.tracks.shift()
 
-    def _count(self, tally: Tally | None, time: float, timestamp: float | None) -> Tally | None:
-        if tally is not None:
-            tally = tally if self._earlier is None else tally.plus(self._earlier)
-            self._last, self._stream.counts = (tally, time, timestamp), tally.counts
+    def _count(self, tally: Tally, time: float, timestamp: float | None) -> Tally:
+        tally = tally if self._earlier is None else tally.plus(self._earlier)
+        self._last, self._stream.counts = (tally, time, timestamp), tally.counts
         return tally
 
     def _take_owed(self) -> tuple[Event, ...]:
