@@ -1,3 +1,5 @@
+import secrets
+
 import pytest
 
 from headrace.gpu.compiler.tuning_file import FOLDER_VARIABLE
@@ -8,6 +10,14 @@ from tests.stages.sources.clips import counting
 def _no_tuning_of_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(FOLDER_VARIABLE, str(tmp_path_factory.mktemp("tuning")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_ray_token():
+    """Ray keeps the first token that a process reads, whichever test that is in."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         yield
 
 

@@ -1,4 +1,3 @@
-import secrets
 import tempfile
 
 import pytest
@@ -6,15 +5,12 @@ import pytest
 from headrace.scaling.ray import internals
 from tests.stages.sources.clips import counting
 
-_TOKEN = secrets.token_hex()  # Ray reads it once in a process
-
 
 @pytest.fixture(scope="module")
 def private_ray():
     """A socket's path must be short, which pytest's folders are not."""
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        for name, value in {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": _TOKEN}.items():
-            patch.setenv(name, value)
+        patch.setenv("RAY_TMPDIR", folder)
         with internals.on_loopback():
             yield
 
