@@ -6,11 +6,13 @@ import itertools
 import math
 import re
 import struct
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 import av
 import av.filter
+from av.video.plane import VideoPlane
 
 from headrace.stages.pictures.layout import ColourSpace, Component, PictureLayout, check_size
 from headrace.stages.sources.worker.gpu_memory import GpuPlanes
@@ -45,19 +47,16 @@ class Planes(NamedTuple):
 
     layout: PictureLayout
     size: int
-    parts: list[tuple[int, memoryview]]
+    offsets: Sequence[int]
+    planes: Sequence[VideoPlane | bytes]
 
     def copy_into(self, block: memoryview) -> None:
-        for offset, plane in self.parts:
-            target = block[offset : offset + len(plane)]
-            if plane.readonly:
-                target[:] = plane
-            else:  # this way lets other threads run meanwhile
-                ctypes.memmove(_address(target), _address(plane), len(target))
-
-
-def _address(view: memoryview) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(view))
+        start = ctypes.addressof((ctypes.c_char * self.size).from_buffer(block))  # raises if it is too small
+        for offset, plane in zip(self.offsets, self.planes, strict=False):
+            source, size = (
+                (plane, len(plane)) if isinstance(plane, bytes) else (plane.buffer_ptr, plane.buffer_size)
+            )
+            ctypes.memmove(start + offset, source, size)  # which lets other threads run meanwhile
 
 
 def planes_of(frame: av.VideoFrame, codec: str, aspect: float) -> Planes:
@@ -68,16 +67,15 @@ def planes_of(frame: av.VideoFrame, codec: str, aspect: float) -> Planes:
         name = "bgr24" if name == "rgb24" else "rgb24"
         frame = frame.reformat(format=name, threads=1)
         planes = frame.planes
-    views = [memoryview(plane) for plane in planes]
     layout, offsets = _layout(
         name,
         (frame.width, frame.height),
-        tuple(map(len, views)),
+        tuple([plane.buffer_size for plane in planes]),
         tuple([plane.line_size for plane in planes]),
         (frame.colorspace, frame.color_range),
         (*orientation, aspect),
     )
-    return Planes(layout, offsets[-1], list(zip(offsets, views, strict=False)))
+    return Planes(layout, offsets[-1], offsets, planes)
 
 
 def planes_on_gpu(frame: av.VideoFrame, gpu: int, aspect: float) -> GpuPlanes | None:
@@ -104,6 +102,7 @@ def pixel_aspect(tag: Fraction | None) -> float:
     return float(tag) if tag and 1 / _WIDEST_PIXEL <= float(tag) <= _WIDEST_PIXEL else 1.0
 
 
+@functools.lru_cache(maxsize=256)
 def _is_describable(name: str, row_stride: int, matrix: int) -> bool:
     form = _known_format(name)
     return form is not None and row_stride >= 0 and (form.family != "yuv" or matrix in _MATRICES)
@@ -168,8 +167,8 @@ def _without_icc_profile(frame: av.VideoFrame) -> av.VideoFrame:
 
 def _orientation(frame: av.VideoFrame) -> tuple[int, bool]:
     """Quarter turns and mirroring, from the matrix in which FFmpeg gives rotation tags and EXIF alike."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
+    side_data = frame.side_data
+    if not side_data or (matrix := side_data.get("DISPLAYMATRIX")) is None:  # a miss is slow
         return 0, False
     a, b, _, c, d = struct.unpack_from("5i", matrix)
     mirrored = a * d < b * c

@@ -110,7 +110,7 @@ def _planes(image: Image.Image) -> Planes:
         data = (image if image.mode == "RGB" else _in_levels(image).convert("RGB")).tobytes()
         red, green, blue = (Component(offset, 3 * width, 3) for offset in range(3))
         layout = PictureLayout(width, height, (red, green, blue), "rgb", True, 8, turns, mirrored)
-    return Planes(layout, len(data), [(0, memoryview(data))])
+    return Planes(layout, len(data), [0], [data])
 
 
 def _in_levels(image: Image.Image) -> Image.Image:

@@ -55,6 +55,7 @@ class Video:
         self._emitter, self._job, self._format_name = emitter, emitter.job, format_name
         self._hwaccel, self._warning = hwaccel, warning
         self._end_reached = 0.0  # by any track
+        self._time_units: dict[int, float] = {}  # by track, as PyAV makes a Fraction each time it is asked
         self._last_packet, self._last_damaged = 0, -1  # their numbers
         self._has_announced = self._can_thin = False
         self._read_error: OSError | av.FFmpegError | None = None
@@ -202,8 +203,10 @@ class Video:
         yield last_step(self._last_packet + 1)
 
     def _note_time(self, packet: "av.Packet[av.stream.Stream]") -> None:
-        if packet.pts is not None and (unit := packet.time_base):
-            end = (packet.pts + (packet.duration or 0)) * unit.numerator / unit.denominator
+        if (unit := self._time_units.get(track := packet.stream_index)) is None:
+            unit = self._time_units[track] = float(packet.time_base or 0)
+        if packet.pts is not None and unit:
+            end = (packet.pts + (packet.duration or 0)) * unit
             self._end_reached = max(self._end_reached, end)
             if end > self._proves_live_at:
                 self._is_recording, self._proves_live_at = False, math.inf

@@ -15,7 +15,7 @@ class _Link:
         self.frames, self.others, self._on_frame = [], [], on_frame
 
     def store(self, planes, allowance):
-        layout, (_, luma) = planes.layout, planes.parts[0]
+        layout, luma = planes.layout, memoryview(planes.planes[0])
         stride = layout.components[0].row_stride
         rows = b"".join(luma[row * stride :][: layout.width] for row in range(layout.height))
         return zlib.crc32(rows), layout.upright_size, layout.pixel_aspect
