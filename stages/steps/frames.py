@@ -85,6 +85,10 @@ class Frames:
         for flight in self._underway[batch].flights:
             await send(flight)
 
+    def collected(self) -> list[Batch[Capture]]:
+        """Those that can be read, in order."""
+        return [batch for batch, each in self._underway.items() if each.flights[-1].collected.is_set()]
+
     def read(self, batch: Batch[Capture]) -> Seen | None:
         underway = self._underway.pop(batch)
         if underway.looks:

@@ -13,8 +13,8 @@ from headrace.stages.pictures.overlap import Floats
 from headrace.stages.results.boxes import Boxes
 from headrace.stages.results.findings import Answer
 from headrace.stages.sources.capture import Capture
-from headrace.stages.steps.frames import Frames, Seen
-from headrace.stages.steps.reports import Reports, moments_of, with_boxes
+from headrace.stages.steps.frames import Frames
+from headrace.stages.steps.reports import Reports, Tracked, fail_rows, moments_of, with_boxes
 from headrace.stages.steps.shots import Flight, Shot, completing, flights_of
 from headrace.stages.tracking.appearance import Doubts
 from headrace.stages.tracking.settings import Tracker
@@ -30,7 +30,7 @@ class Recognition(Reports):
         super().__init__(name, frames, tracker, images)
         self._model = model
         self._failures: dict[Batch[Capture], Exception] = {}
-        self._answers: dict[Batch[Capture], tuple[Seen, Sequence[tuple[int, ...]]]] = {}
+        self._answers: dict[Batch[Capture], Tracked] = {}
 
     async def split(self, batch: Batch[Capture], send: Send[Flight]) -> None:
         questions = self._questions(batch)
@@ -43,7 +43,7 @@ class Recognition(Reports):
     def _may_block(self, batch: Batch[Capture]) -> bool:
         return self._images
 
-    def _tracked(self, batch: Batch[Capture]) -> tuple[Seen, Sequence[tuple[int, ...]]] | None:
+    def _tracked(self, batch: Batch[Capture]) -> Tracked | None:
         if batch in self._failures:
             raise self._failures.pop(batch)
         return self._answers.pop(batch, None)
@@ -52,8 +52,9 @@ class Recognition(Reports):
         """It goes on once the flights are back. A failure is kept for the actor, which has a supervisor."""
         assert self._tracker is not None
         try:
-            if (seen := self._read(batch)) is None:
+            if (seen := self._frames.read(batch)) is None:
                 return
+            fail_rows(seen)
             boxes, ended, steps = self._tracker.begin(moments_of(seen), seen.findings.boxes)
             for step in steps:
                 doubts, indices = Doubts(step), step.seen.indices

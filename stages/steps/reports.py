@@ -9,14 +9,17 @@ from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch
 from headrace.pipeline.loops import Lane, Shortcut
 from headrace.pipeline.stream import Stream
+from headrace.stages.pictures.transform import Size
 from headrace.stages.results.boxes import Boxes
 from headrace.stages.results.findings import Findings
 from headrace.stages.results.result import new_result
 from headrace.stages.sources.capture import Capture
 from headrace.stages.steps.frames import Frames, Seen
-from headrace.stages.tracking.batch import BatchTracker, Moment
+from headrace.stages.tracking.batch import BatchTracker
 from headrace.stages.tracking.settings import Tracker, patience
 from headrace.stages.tracking.stream import StreamTracks
+
+Tracked = tuple[Seen, Sequence[tuple[int, ...]]]  # with the tracks that ended at each frame
 
 
 class LostTracks(NamedTuple):
@@ -38,10 +41,9 @@ class Reports(Actor[Batch[Capture]]):
     async def handle(self, batch: Batch[Capture]) -> None:
         runner = self._lane if self._may_block(batch) else self._shortcut
         await runner.run(functools.partial(self._report, batch))
-        if self._tracker is not None:
-            for stream in batch.ended:
-                if (tracks := self._tracker.forget(stream)) is not None and stream.is_moving:
-                    stream.carried[self.name] = copy.deepcopy(tracks)  # they share arrays with other streams'
+        for stream in batch.ended:
+            if (tracks := self._forget(stream)) is not None and stream.is_moving:
+                stream.carried[self.name] = copy.deepcopy(tracks)  # they share arrays with other streams'
 
     def close(self) -> None:
         self._lane.close()
@@ -52,6 +54,9 @@ class Reports(Actor[Batch[Capture]]):
             tracks = StreamTracks(patience(tracker), lost.highest_id)
             tracks.ended += lost.ids
         return tracks
+
+    def _forget(self, stream: Stream) -> StreamTracks | None:
+        return None if self._tracker is None else self._tracker.forget(stream)
 
     def _may_block(self, batch: Batch[Capture]) -> bool:
         return self._images or self._frames.may_block(batch)  # a picture may have to come from the device
@@ -85,29 +90,32 @@ class Reports(Actor[Batch[Capture]]):
                     is_still,
                 )
 
-    def _read(self, batch: Batch[Capture]) -> Seen | None:
-        if (seen := self._frames.read(batch)) is not None:
-            for item, answer in zip(seen.items, seen.findings.answers, strict=True):
-                if isinstance(answer, Exception) and item.is_wanted:
-                    item.fail(answer)
-        return seen
-
-    def _tracked(self, batch: Batch[Capture]) -> tuple[Seen, Sequence[tuple[int, ...]]] | None:
-        """With the tracks that ended at each frame."""
-        if (seen := self._read(batch)) is None:
+    def _tracked(self, batch: Batch[Capture]) -> Tracked | None:
+        if (seen := self._frames.read(batch)) is None:
             return None
+        fail_rows(seen)
+        return self._track(seen)
+
+    def _track(self, seen: Seen) -> Tracked:
         if self._tracker is None:
             return seen, [()] * len(seen.items)
         boxes, ended = self._tracker.update(moments_of(seen), seen.findings.boxes)
         return with_boxes(seen, boxes), ended
 
 
-def moments_of(seen: Seen) -> list[Moment | None]:
+def fail_rows(seen: Seen) -> None:
+    for item, answer in zip(seen.items, seen.findings.answers, strict=True):
+        if isinstance(answer, Exception) and item.is_wanted:
+            item.fail(answer)
+
+
+def moments_of(seen: Seen) -> list[tuple[Stream, float, Size, int, bool] | None]:
+    rows = zip(seen.items, seen.sizes, seen.is_still, seen.findings.answers, strict=True)
     return [
         (item.stream, item.time, size, item.generation, is_still)
-        if item.error is None and item.stream.policy.is_sequence
+        if item.error is None and item.stream.policy.is_sequence and not isinstance(answer, Exception)
         else None
-        for item, size, is_still in zip(seen.items, seen.sizes, seen.is_still, strict=True)
+        for item, size, is_still, answer in rows
     ]
 
 

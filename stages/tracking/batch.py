@@ -27,7 +27,7 @@ class BatchTracker:
     ) -> None:
         """`recall` gives the tracks that a stream brings with it."""
         self._settings, self._recall = settings, recall
-        self._streams: dict[Hashable, StreamTracks] = {}
+        self.streams: dict[Hashable, StreamTracks] = {}
         self._ledger = Ledger()
 
     def update(
@@ -52,7 +52,7 @@ class BatchTracker:
         return boxes, ended, self._steps(moments, given, ended)
 
     def forget(self, stream: Hashable) -> StreamTracks | None:
-        return self._streams.pop(stream, None)
+        return self.streams.pop(stream, None)
 
     def _first_tracks(self, stream: Hashable) -> StreamTracks:
         return self._recall(stream) or StreamTracks(patience(self._settings))
@@ -93,8 +93,8 @@ class BatchTracker:
         turns: dict[StreamTracks, list[_Turn]] = {}
         for row, moment in enumerate(moments):
             if moment is not None:
-                if (stream := self._streams.get(moment[0])) is None:
-                    stream = self._streams[moment[0]] = self._first_tracks(moment[0])
+                if (stream := self.streams.get(moment[0])) is None:
+                    stream = self.streams[moment[0]] = self._first_tracks(moment[0])
                 turns.setdefault(stream, []).append((row, stream, moment))
         by_stream = [turns[each] for each in sorted(turns, key=id)]
         return [list(filter(None, each)) for each in itertools.zip_longest(*by_stream)]

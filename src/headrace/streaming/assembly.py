@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from headrace.cores import usable_cores
 from headrace.pipeline.actor import Actor
 from headrace.pipeline.batch import Batch
 from headrace.pipeline.batcher import Batcher
@@ -26,6 +27,7 @@ from headrace.stages.steps.choices import choose
 from headrace.stages.steps.events import Registrar
 from headrace.stages.steps.frames import Frames
 from headrace.stages.steps.library import Library, Loaded
+from headrace.stages.steps.offloading import OffloadingReports, tracker_processes
 from headrace.stages.steps.recognition import Recognition
 from headrace.stages.steps.reports import Reports
 from headrace.stages.steps.thumbnails import Thumbnails
@@ -151,6 +153,10 @@ class Assembly:
                     embedder = self._croppers[step.appearance]
                     reports = Recognition(f"{prefix}head", frames, step.tracker, self._images, embedder)
                     shots.append(Split(reports.split, model_actors(embedder, f"{prefix}appearance/", shared)))
+                elif step.tracker and (processes := tracker_processes(usable_cores())):
+                    reports = OffloadingReports(
+                        f"{prefix}head", frames, step.tracker, self._images, processes
+                    )
                 else:
                     reports = Reports(f"{prefix}head", frames, step.tracker, self._images)
                 if step is self._steps[0] and step.tracker:

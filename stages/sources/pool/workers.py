@@ -3,10 +3,8 @@
 import contextlib
 import os
 import socket
-import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 
 import trio
 
@@ -16,6 +14,7 @@ from headrace.stages.sources.pool.hardware import Hardware
 from headrace.stages.sources.pool.memory import Slabs
 from headrace.stages.sources.pool.switchboard import new_switchboard
 from headrace.system import native
+from headrace.system.modules import module_path
 
 log = get_logger(__name__)
 
@@ -50,7 +49,7 @@ class Worker:
             # A fresh interpreter never runs the user's script.
             self.process = native.start_python_with_socket(
                 ["-P", "-m", WORKER_MODULE, str(os.getpid())],
-                {**_COPY_PAST_THE_CACHE, **os.environ, "PYTHONPATH": _module_path()},
+                {**_COPY_PAST_THE_CACHE, **os.environ, "PYTHONPATH": module_path()},
                 theirs,
             )
 
@@ -80,13 +79,6 @@ class Worker:
         for _ in range(sockets):
             self._in_transit.popleft().close()
             self._room.release()
-
-
-def _module_path() -> str:
-    """Ours, but for the script's folder and the current one, where a user's av.py or queue.py may lie."""
-    script_folder = None if sys.flags.safe_path else sys.path[0]
-    paths = [path for path in sys.path if path and (path != script_folder or Path(path, "headrace").is_dir())]
-    return os.pathsep.join(map(str, paths))
 
 
 class Workers:

@@ -311,7 +311,7 @@ def test_a_stream_learns_how_much_its_detector_jitters(pixels):
     random, tracker = np.random.default_rng(0), BatchTracker(Tracker())
     shifts = random.normal(0, pixels, (200, 4)) + np.arange(4) * 300
     in_one_batch(tracker, [frame(n / 25, *map(thing, row)) for n, row in enumerate(shifts)])
-    learnt = Tracks(tracker._streams[""].table).jitter[0] + step._LEAST_SPREAD
+    learnt = Tracks(tracker.streams[""].table).jitter[0] + step._LEAST_SPREAD
     assert np.sqrt(learnt * 40 * 80) == pytest.approx(pixels, rel=0.3)
 
 
