@@ -103,14 +103,15 @@ class _Draft(Detection):
     """A Detection that is not frozen yet."""
 
     __slots__ = ()
-    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+    __init__, __setattr__, __delattr__ = object.__init__, object.__setattr__, object.__delattr__
 
 
 def detections_of(rows: Iterable[Row]) -> tuple[Detection, ...]:
     """A head's rows need no converting, and the constructor would take five times as long."""
-    detections, new = [], object.__new__
+    detections = []
+    new: Any = _Draft
     for row in rows:
-        draft: Any = new(_Draft)
+        draft = new()
         draft.label, draft.class_id, draft.score, draft.box, draft.track_id, details = row
         draft.keypoints = draft.classifications = draft.detections = ()
         draft.corners = draft.mask = draft.value = None
