@@ -1,14 +1,18 @@
+import itertools
 import json
 import os
+import time
 
 import attrs
 import pytest
 from PIL import Image
 
+import headrace
 from headrace.bench.capacity import find_capacity, is_served
-from headrace.bench.runs import Run, Window, end_to_end
+from headrace.bench.runs import Run, Window, end_to_end, watch
 from headrace.gpu.driver.devices import select_device
 from tests.cli.files import HEADRACE, fill, run
+from tests.stages.sources.clips import echo, numbered
 
 WINDOW = Window(10.0, 1000, 0, [10.0] * 4, [0.01], 0.1, 0.0, 0.3, 3.0, 10**8)
 ALONE = Run(
@@ -84,13 +88,26 @@ def test_bad_usage_is_explained(folder, arguments, status, complaint):
         ({}, True, "decode"),
         ({"own_cores": 1.0}, True, "launch"),
         ({"delivered": 9500}, True, "device"),
-        ({"backlog": 40}, True, "consumer"),
+        ({"consumer_share": 0.9}, True, "consumer"),
         ({}, False, "decode"),
         ({"delivered": 8000, "decoding_cores": 0.5}, False, "device"),
     ],
 )
 def test_the_verdict(changes, is_gpu, bottleneck):
     assert end_to_end(attrs.evolve(WINDOW, **changes), ALONE, is_gpu).bottleneck == bottleneck
+
+
+@pytest.mark.parametrize(("slow", "is_blamed"), [("consumer", True), ("source", False)])
+def test_the_consumer_is_blamed_only_if_it_never_waits(slow, is_blamed, monkeypatch):
+    def bursts():
+        for frame in itertools.count():
+            time.sleep(0.3 * (slow == "source" and frame % 12 == 0))
+            yield numbered(0)
+
+    monkeypatch.setattr(headrace.Result, "to_dict", lambda _: time.sleep(0.04 * (slow == "consumer")))
+    model = headrace.load(echo([1, 3, 8, 8]), "raw")
+    window = watch(model, [headrace.Source(bursts())], 1, 0.4, backends=["reference"], batch=1)
+    assert (end_to_end(window, attrs.evolve(ALONE, batch=1), False).bottleneck == "consumer") == is_blamed
 
 
 def test_cameras_are_not_served_if_one_falls_behind_or_frames_are_dropped():

@@ -14,10 +14,11 @@ import headrace
 from headrace.bench.usage import Usage
 from headrace.errors import SourceError
 from headrace.stages.execution.measuring import Stopwatch
+from headrace.streaming.handles import runner_of
 from headrace.watching.bottlenecks import NEARLY, Bottleneck
 
 _WARM_UP_SHARE = 0.25
-_SAMPLES = 8  # of memory and of the queue of results
+_SAMPLES = 8  # of memory
 
 
 @attrs.frozen(kw_only=True)
@@ -44,7 +45,7 @@ class Window:
     video_seconds: Sequence[float]  # how far each stream came
     latencies: Sequence[float]
     host_share: float  # of the time that the stages spent on the host
-    backlog: float  # results that were waiting for the consumer, on average
+    consumer_share: float  # of the time that the consumer had a result, and so did not wait
     own_cores: float
     decoding_cores: float
     peak_bytes: int
@@ -76,7 +77,7 @@ def end_to_end(window: Window, alone: Run, is_gpu: bool) -> Run:
     """`alone` is the run of the model by itself, with the same settings."""
     rate = window.delivered / window.seconds
     bottleneck: Bottleneck
-    if window.backlog > 2 * alone.batch:
+    if window.consumer_share > NEARLY:
         bottleneck = "consumer"
     elif not is_gpu:  # the cores are shared, so the larger user of them is the limit
         bottleneck = (
@@ -104,23 +105,31 @@ def watch(
     named = {str(number): each for number, each in zip(range(streams), itertools.cycle(sources))}
     with headrace.stream(model, named, max_open=streams, on_stream_end=_refuse_end, **settings) as pipeline:
         reached: dict[str, float] = {}
+        runner = runner_of(pipeline)
+        assert runner is not None
+        unread = runner.outbox
 
-        def consume(duration: float) -> None:
-            deadline = time.perf_counter() + duration
+        def consume(duration: float) -> float:
+            """Returns the seconds for which it waited."""
+            asked, waited, must_wait = time.perf_counter(), 0.0, not len(unread)
+            deadline = asked + duration
             for result in pipeline:
+                if must_wait:
+                    waited += time.perf_counter() - asked
                 json.dumps(result.to_dict())
                 reached[result.stream] = result.time
-                if len(reached) == streams and time.perf_counter() > deadline:
-                    return
+                asked, must_wait = time.perf_counter(), not len(unread)
+                if len(reached) == streams and asked > deadline:
+                    break
+            return waited
 
         consume(0)
         gc.freeze()  # as the manual advises: a full collection pauses every thread
         consume(_WARM_UP_SHARE * seconds)
-        start, usage, backlogs = dict(reached), Usage(), []
+        start, usage, waited = dict(reached), Usage(), 0.0
         before, started = pipeline.statistics(), time.perf_counter()
         for _ in range(_SAMPLES):
-            consume(seconds / _SAMPLES)
-            backlogs.append(pipeline.statistics().unread_results)
+            waited += consume(seconds / _SAMPLES)
             usage.sample_memory()
         after, elapsed, cores = pipeline.statistics(), time.perf_counter() - started, usage.cores()
 
@@ -135,7 +144,7 @@ def watch(
         [reached[name] - start[name] for name in named],
         after.recent_latencies[-delivered:],
         gained("stages", "busy_seconds") / elapsed,
-        float(np.mean(backlogs)),
+        1 - waited / elapsed,
         *cores,
         usage.peak_bytes,
     )
