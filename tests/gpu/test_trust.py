@@ -18,7 +18,8 @@ from tests.gpu.ops.packing import Cases
 
 SABOTAGES = {  # text to add to a family's prelude
     "cannot build": "#error sabotage",
-    "cannot launch": "#define reqd_work_group_size(x, y, z) reqd_work_group_size(x, 2, z)",
+    "cannot launch": "#define reqd_work_group_size(x, y, z) reqd_work_group_size(x, 2, z)\n"
+    "#undef USUAL_GROUP\n#define USUAL_GROUP REQUIRED_GROUP",  # on NVIDIA, most kernels require none
     "wrong answers: product": "#undef MINIMUM\n#define MINIMUM(a, b) 0",
 }
 

@@ -22,6 +22,7 @@ def test_a_sum_that_goes_straight_into_a_depthwise_window_is_not_rounded():
         x = cases.apply(Conv(Window.square(1)), cases.channels_last(1, 8, 4, 4), cases.weights(8, 8, 1, 1))
         x = cases.map("max", x, 0) if is_rectified else x
         cases.keep("y", cases.apply(Conv(Window.square(3), 8), x, cases.weights(8, 1, 3, 3)))
-        return launches_of(cases.graph(), precision="fp16")[-1].views[0].dtype
+        launches = launches_of(cases.graph(), precision="fp16", profile=True)  # which keeps them apart
+        return launches[-1].views[0].dtype
 
     assert (stored_dtype(False), stored_dtype(True)) == (np.float32, np.float16)
