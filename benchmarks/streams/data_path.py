@@ -2,7 +2,8 @@
 
 python -m benchmarks.streams.data_path yolox_nano.onnx --preset yolox --clip 720p.mp4 0.01
 
-The number after a clip is the score at which it is crowded.
+The number after a clip is the score at which it is crowded. A shared machine's speed drifts, so decoding
+alone is measured before and after each row.
 """
 
 import argparse
@@ -18,9 +19,10 @@ import psutil
 
 import headrace
 from benchmarks.streams import common
-from headrace.stages.execution.compiled import Execution, default_batch
+from headrace.stages.execution.compiled import Execution, bulk_batch
 from headrace.stages.execution.measuring import Stopwatch
 from headrace.stages.execution.settings import ExecutionSettings
+from headrace.stages.tracking import service
 
 DECODER = """
 import sys, time, av
@@ -51,13 +53,18 @@ def decoding_alone(clip, streams, seconds):
 def cpu_seconds():
     names = {thread.native_id: thread.name.partition("_")[0] for thread in threading.enumerate()}
     seconds = collections.Counter(decoders=common.workers_cpu_seconds())
+    for child in psutil.Process().children():
+        if service.__name__ in child.cmdline():
+            seconds["trackers"] += sum(child.cpu_times()[:2])
     for thread in psutil.Process().threads():
         seconds[names.get(thread.id, "driver")] += thread.user_time + thread.system_time
     return seconds
 
 
-def model_alone(model, seconds):
-    settings = ExecutionSettings(batch=default_batch(ExecutionSettings()), stages=None)
+def model_alone(model, batch, seconds):
+    settings = ExecutionSettings(
+        batch=batch or bulk_batch(ExecutionSettings(), model.head.graph), stages=None
+    )
     return Stopwatch(Execution(model.head.graph, settings)).rate(seconds).frames_per_second
 
 
@@ -72,12 +79,16 @@ def reading(result):
 def through_python(model, sources, seconds, consume=counting, **settings):
     """Frames a second, and a remark on where the CPU time went."""
 
+    def received():
+        return sum(each.received for each in results.statistics().streams.values())
+
     def turn(seconds):
-        started, frames, boxes = time.perf_counter(), 0, 0
+        """Frames that were decoded before it began do not count."""
+        started, before, frames, boxes = time.perf_counter(), received(), 0, 0
         while time.perf_counter() < started + seconds:
             boxes += consume(next(results))
             frames += 1
-        return frames / (time.perf_counter() - started), frames, boxes
+        return min(frames, received() - before) / (time.perf_counter() - started), frames, boxes
 
     with headrace.stream(model, sources, **settings) as results:
         started = set()
@@ -146,16 +157,23 @@ def main():
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rows", nargs="+", help="plain, crowded (and tracked), read (every box), command")
     arguments = parser.parse_args()
-    alone = model_alone(headrace.load(arguments.model, arguments.preset), arguments.seconds / 3)
+    alone = model_alone(
+        headrace.load(arguments.model, arguments.preset), arguments.batch, arguments.seconds / 3
+    )
     print(f"The model alone: {alone:.0f} frames/s")
     for clip, score in arguments.clip:
-        decoding = decoding_alone(clip, arguments.streams, arguments.seconds)
-        print(f"{clip}, decoding alone: {decoding:.0f} frames/s")
+        print(clip)
+        decode = functools.partial(decoding_alone, clip, arguments.streams, arguments.seconds / 2)
+        after = decode()
         with common.scratch_folder() as folder:
             known = rows(arguments, clip, score, folder)
             for name in arguments.rows or known:
-                rate, remark = known[name]()
-                print(f"  {name}: {rate:.0f} frames/s, {rate / min(alone, decoding):.0%}; {remark}")
+                before, (rate, remark), after = after, known[name](), decode()
+                share, peer = (
+                    rate / min(alone, (before + after) / 2),
+                    f"decoding {before:.0f} and {after:.0f}",
+                )
+                print(f"  {name}: {rate:.0f} frames/s, {share:.1%} ({peer}); {remark}")
 
 
 if __name__ == "__main__":

@@ -80,22 +80,26 @@ def main():
     def run(count, **settings):
         return through_python(model, [headrace.Source(clip, **settings)] * count, seconds)
 
-    def report(name, measured, peer, peers_rate):
-        rate, remark = measured
-        print(f"{name}: {rate:.0f} frames/s, {rate / peers_rate:.0%} of {peer} ({peers_rate:.0f}); {remark}")
+    def report(name, measure, peer, measure_peer):
+        before, (rate, remark), after = measure_peer(), measure(), measure_peer()
+        share = f"{2 * rate / (before + after):.1%} of {peer} ({before:.0f} and {after:.0f})"
+        print(f"{name}: {rate:.0f} frames/s, {share}; {remark}")
+
+    def nvdec():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(nvdec_alone, (clip, streams, seconds / 2))
+
+    def software():
+        return decoding_alone(clip, streams, seconds / 2)
 
     with common.scratch_folder() as folder:
         clip = str(lengthened(arguments.clip, folder / "long.mp4"))
         if "auto" in arguments.rows:
-            report(
-                "auto", run(streams, hwaccel="auto"), "software alone", decoding_alone(clip, streams, seconds)
-            )
+            report("auto", lambda: run(streams, hwaccel="auto"), "software alone", software)
         if "long" in arguments.rows:
-            report("one file", run(1), f"{streams} files", run(streams)[0])
+            report("one file", lambda: run(1), f"{streams} files", lambda: run(streams)[0])
         if "cuda" in arguments.rows:
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                alone = pool.apply(nvdec_alone, (clip, streams, seconds))
-            report("cuda", run(streams, hwaccel="cuda"), "NVDEC alone", alone)
+            report("cuda", lambda: run(streams, hwaccel="cuda"), "NVDEC alone", nvdec)
 
 
 if __name__ == "__main__":
