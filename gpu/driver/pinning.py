@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from headrace.gpu.driver.devices import Device
 from headrace.log import get_logger
 
-_MOST_BYTES = 2**31
+_MOST_BYTES = 2**32
 _SHARE_OF_DEVICE = 8  # a driver may set as much aside on the device
 
 _log = get_logger(__name__)

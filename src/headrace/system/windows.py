@@ -133,6 +133,10 @@ def map_memory(descriptor: int, size: int) -> mmap.mmap:
     return mmap.mmap(-1, size, f"Local\\headrace-frames-{descriptor:x}")
 
 
+def touch_memory(memory: mmap.mmap, start: int, size: int) -> None:
+    """Pages are mapped as they are written."""
+
+
 def close_memory(descriptor: int) -> None:
     pass
 

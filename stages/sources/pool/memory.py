@@ -13,7 +13,7 @@ from headrace.stages.sources.worker.messages import MOST_LEASES, Allowance
 from headrace.system import native
 
 POOL_BYTES = 2**30  # shared among the open streams
-STREAM_BYTES = 2**27
+STREAM_BYTES = 2**28
 _IDLE_SLABS = 8
 _SPARE_FOR_FOUR_FRAMES = 24  # a stream that needs fewer gains nothing from long runs
 

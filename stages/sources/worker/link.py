@@ -28,7 +28,7 @@ from headrace.stages.sources.worker.pixels import Planes
 from headrace.system import native
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
-_CORES_FOR_EACH_COPIER = 6
+_CORES_FOR_EACH_COPIER = 4
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # these two need no descriptor
 
 
@@ -41,7 +41,8 @@ class PipelineLink:
         self._socket = connection
         self._poller = _Selector()
         self._poller.register(connection, selectors.EVENT_READ)
-        self._memory = memoryview(b"")
+        self._memory: mmap.mmap  # once it has been asked for
+        self._blocks_touched = 0
         self._gpu_memory: GpuMemory | None = None  # in its place
         self._can_share_gpu = True
         self._block_bytes = 0
@@ -93,7 +94,10 @@ class PipelineLink:
         if self._gpu_memory is not None and isinstance(planes, GpuPlanes):
             self._gpu_memory.start_copy(planes, lease * self._block_bytes)
             return lease
-        block = self._memory[lease * self._block_bytes :]
+        if lease == self._blocks_touched:
+            self._blocks_touched += 1
+            native.touch_memory(self._memory, lease * self._block_bytes, self._block_bytes)
+        block = memoryview(self._memory)[lease * self._block_bytes :]
         if self._copiers is not None:
             self._copies.append((planes, block))
         else:
@@ -133,7 +137,7 @@ class PipelineLink:
             self._map(NeedMemory(self._block_bytes, blocks, False), None)
         if gpu is not None and self._gpu_memory is None:
             self._can_share_gpu = False
-        self._free = deque(range(blocks))
+        self._free, self._blocks_touched = deque(range(blocks)), 0
         self._run_length = run_length(blocks)
 
     def _map(self, need: NeedMemory, gpu: int | None) -> None:
@@ -149,7 +153,7 @@ class PipelineLink:
             if gpu is not None and gpu_bytes:
                 self._gpu_memory = GpuMemory(gpu, descriptor, gpu_bytes)
             else:
-                self._memory = memoryview(native.map_memory(descriptor, need.block_bytes * need.blocks))
+                self._memory = native.map_memory(descriptor, need.block_bytes * need.blocks)
         finally:
             native.close_memory(descriptor)
 
