@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable
-from typing import Any, Generic
+from typing import Generic
 
 import trio
 
@@ -79,7 +79,7 @@ class Batcher(Generic[Offered]):
                 await self._sleep(offers=1 if self.slots.free else math.inf)
                 continue
             missing = self.size - sum(min(len(stream.waiting), stream.room) for stream in streams)
-            if streams and missing > 0 and any(map(_may_add_a_frame, self._open)):
+            if streams and missing > 0 and (missing := self._worth_waiting_for(missing)):
                 deadline = min(each.waiting[0].arrived + each.policy.batch_wait for each in streams)
                 if trio.current_time() < deadline:
                     with trio.move_on_at(deadline):
@@ -89,6 +89,16 @@ class Batcher(Generic[Offered]):
             ended, self._ended = self._ended, []
             if items or ended:
                 return Batch(items, ended, await self.slots.take() if items else None)
+
+    def _worth_waiting_for(self, missing: float) -> float:
+        """How many of the frames that a batch lacks the streams may yet bring."""
+        coming = 0.0
+        for stream in self._open:
+            if stream.state == "running":
+                coming += max(min(stream.room, stream.share_of_a_batch) - len(stream.waiting), 0)
+                if coming >= missing:
+                    return missing
+        return coming
 
     async def _sleep(self, offers: float) -> None:
         self._offers_until_wake = offers
@@ -137,8 +147,3 @@ class Batcher(Generic[Offered]):
         del self._backlogged[stream]
         if stream.is_exhausted:
             self._ended.append(stream)
-
-
-def _may_add_a_frame(stream: Intake[Any]) -> bool:
-    limit = min(stream.room, 1) if stream.policy.live else stream.room
-    return stream.state == "running" and len(stream.waiting) < limit

@@ -1,5 +1,6 @@
 """A stream as its reader sees it: frames are offered here, and wait for admission."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Generic
@@ -27,6 +28,7 @@ class Intake(Stream, Generic[Offered]):
         self.is_exhausted = False  # its reader has returned
         self.turn = 0.0  # its place in the batcher's fair order
         self.signs_of_life = 0
+        self.share_of_a_batch = 1 if policy.live else math.inf  # a batch waits for no more of its frames
 
     def offer(self, *run: Item[Offered]) -> None:
         """Frames that follow one another. Of a live stream's, only the newest waits."""

@@ -173,3 +173,18 @@ async def test_latency_runs_from_arrival_until_a_frame_is_ready():
         await rig.consume(pause=0.1)
     assert rig.supervisor.statistics().recent_latencies == pytest.approx([0.03] * 10)
     assert rig.stream("a").latency_seconds == pytest.approx(0.3)
+
+
+@simulated
+async def test_a_batch_does_not_wait_for_more_frames_than_a_source_has_buffers_for():
+    class Short(Camera):
+        async def read(self, stream):
+            stream.share_of_a_batch = 4
+            await super().read(stream)
+
+    device = Device()
+    async with open_rig(device, batch=32) as rig:
+        rig.add("a", Short(80, fps=4000, leases=12))
+        await rig.consume()
+    assert [len(batch) for batch in device.batches] == [4] * 20
+    assert max(taken - item.time for item, taken in rig.results) == pytest.approx(3 / 4000)

@@ -32,6 +32,7 @@ log = get_logger(__name__)
 
 _CLOSING_SECONDS = 5.0
 _LAP_PAUSE_SECONDS = 0.01
+_BATCHES_AT_ONCE = 3  # among which a file's buffers are shared, so that decoding goes on while the model runs
 _SECONDS_AHEAD_WITH_CLIPS = 10.0
 _UNUSED_OPTIONS = "FFmpeg has no use for them with this source. For ss, t, to and r, use start, end and fps"
 _LastWord = messages.NeedMemory | messages.Ended | messages.Failed  # after these a worker waits, or is done
@@ -235,6 +236,8 @@ class DecodedReader:
         outgrown, self._loan = self._loan, self._new_loan(need, raw)
         if outgrown is not None:
             outgrown.end()
+        if not stream.policy.live:
+            stream.share_of_a_batch = math.ceil(need.blocks / _BATCHES_AT_ONCE)
         slab, opened = self._loan.slab, self._opened
         if opened is not None and opened.hwaccel is not None:
             way = ", through the host" if isinstance(slab, Slab) else ""
