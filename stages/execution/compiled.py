@@ -39,6 +39,11 @@ def default_batch(settings: ExecutionSettings) -> int:
     return max((each.best_batch for each in find_runtimes(settings).values()), default=1)
 
 
+def bulk_batch(settings: ExecutionSettings, graph: Graph) -> int:
+    """The default for recordings."""
+    return max((each.bulk_batch(graph) for each in find_runtimes(settings).values()), default=1)
+
+
 class Blueprint:
     """Every decision about how a graph will run. Making one compiles and allocates nothing."""
 

@@ -19,6 +19,9 @@ class HostRuntime:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
+    def bulk_batch(self, graph: Graph) -> int:
+        return self.best_batch
+
     def supports(self, node: Node) -> Support:
         return self._backend.supports(node)
 

@@ -22,6 +22,9 @@ from headrace.stages.execution.work import Executor, Work
 
 _BATCH_ON_A_CPU, _BATCH_ON_A_SMALL_GPU, _BATCH_ON_A_LARGE_GPU = 2, 8, 32
 _LARGE_GPU_BYTES = 7 * 2**30
+_BULK_BATCHES = (128, 64)
+# A batch's largest tensor may take this much of the device, and its outputs so many bytes of the host.
+_BULK_SHARE_OF_DEVICE, _BULK_OUTPUT_BYTES = 1 / 64, 2**26
 _STAGES_ON_A_GPU = 2  # a second queue fills the gaps between kernels; more queues gain less
 
 
@@ -46,6 +49,18 @@ class OpenCLRuntime:
     @property
     def best_stages(self) -> int:
         return _STAGES_ON_A_GPU if self.device.is_gpu else 1
+
+    def bulk_batch(self, graph: Graph) -> int:
+        """A large GPU runs a batch sooner than the host launches it, and launching costs the same for any."""
+        if self.best_batch < _BATCH_ON_A_LARGE_GPU:
+            return self.best_batch
+        tensors = [*graph.inputs, *(each for node in graph.nodes for each in node.outputs)]
+        room = self.device.cl_device.global_mem_size * _BULK_SHARE_OF_DEVICE
+        most = min(
+            room / max([1, *(each.type.nbytes for each in tensors)]),
+            _BULK_OUTPUT_BYTES / max(1, sum(each.type.nbytes for each in graph.outputs.values())),
+        )
+        return next((each for each in _BULK_BATCHES if each <= most), self.best_batch)
 
     def supports(self, node: Node) -> Support:
         return supports(node)

@@ -66,6 +66,9 @@ class Runtime(Protocol):
     @property
     def best_stages(self) -> int: ...
 
+    def bulk_batch(self, graph: Graph) -> int:
+        """For recordings, where only the rate counts. It is at least `best_batch`."""
+
     def supports(self, node: Node) -> Support: ...
 
     def plan(self, graph: Graph, subgraphs: Sequence[Subgraph], slots: int) -> "DevicePlan | None":

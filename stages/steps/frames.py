@@ -51,7 +51,7 @@ class _Look:
 class _Underway:
     flights: Sequence[Flight]
     usual: Viewer
-    looks: Mapping[Item[Capture], _Look]  # empty if all the frames are ordinary
+    looks: Mapping[Item[Capture], _Look]  # empty if the frames are ordinary, and make one flight
 
 
 class Frames:
@@ -69,7 +69,8 @@ class Frames:
     async def split(self, batch: Batch[Capture], send: Send[Flight]) -> None:
         items, usual, special = batch.wanted(), self._viewers.usual, self._viewers.special
         looks: dict[Item[Capture], _Look] = {}
-        if special and any(item.stream in special for item in items):
+        is_one_flight = len(items) <= usual.loaded.inference.execution.batch
+        if not is_one_flight or (special and any(item.stream in special for item in items)):
             looks = {item: _look(item, special.get(item.stream), usual) for item in items}
         if self._upload and not self._upload.is_an_actor:
             is_reread = any(len(each.shots) > 1 or each.viewer.judge for each in looks.values())

@@ -3,7 +3,7 @@
 import functools
 import math
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 
 import attrs
@@ -34,9 +34,11 @@ class Loaded:
 
 
 class Library:
-    def __init__(self, settings: ExecutionSettings, lowest_scores: Mapping[bytes, float]) -> None:
+    def __init__(
+        self, settings_for: Callable[[Model], ExecutionSettings], lowest_scores: Mapping[bytes, float]
+    ) -> None:
         """Knowing the lowest score that will be asked of a model, by its key, spares a second copy of it."""
-        self._settings, self._lane, self._is_closed = settings, compiling_lane(), False
+        self._settings_for, self._lane, self._is_closed = settings_for, compiling_lane(), False
         self._loaded = weakref.WeakValueDictionary[bytes, Loaded]()
         self._lowest = lowest_scores
 
@@ -58,4 +60,4 @@ class Library:
     def _compile(self, model: Model) -> Inference:
         if self._is_closed:
             raise PipelineError(CLOSED)
-        return Inference(model.feed, model.head, self._settings)
+        return Inference(model.feed, model.head, self._settings_for(model))

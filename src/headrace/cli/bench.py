@@ -16,7 +16,7 @@ from headrace.cli import bench_tables, options
 from headrace.cli.reading import input_shape_option, read_graph
 from headrace.errors import UsageError
 from headrace.graph.graph import Graph
-from headrace.stages.execution.compiled import Execution, default_batch
+from headrace.stages.execution.compiled import Execution, bulk_batch, default_batch
 from headrace.stages.execution.layer_times import time_layers
 from headrace.stages.execution.measuring import Stopwatch
 from headrace.stages.execution.settings import ExecutionSettings
@@ -78,13 +78,15 @@ def command(
     )
     base = ExecutionSettings(**placing)
     options.announce_device(attrs.asdict(base))
-    sweep = [
-        attrs.evolve(base, batch=batch, stages=stages)
-        for batch, stages in itertools.product(batches or [default_batch(base)], stage_counts or [None])
-    ]
     looped = [_looped(headrace.Source(options.as_source(source), fps=fps)) for source in sources]
     loaded = headrace.load(model, **model_settings) if sources else None
     graph = loaded.head.graph if loaded else read_graph(model, dict(input_shapes), model_settings)
+    is_bulk = looped and not wants_capacity and not any(each.is_live for each in looped)
+    usual = bulk_batch(base, graph) if is_bulk else default_batch(base)
+    sweep = [
+        attrs.evolve(base, batch=batch, stages=stages)
+        for batch, stages in itertools.product(batches or [usual], stage_counts or [None])
+    ]
     bench = _Bench(Report(model), graph, loaded, looped, seconds)
 
     click.echo(bench_tables.RUN_HEADING)

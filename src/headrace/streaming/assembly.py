@@ -1,5 +1,6 @@
 """Compile a checked graph's models, and make its actors."""
 
+import functools
 from collections.abc import Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -15,10 +16,11 @@ from headrace.pipeline.loops import Loop
 from headrace.pipeline.stage_actor import StageActor
 from headrace.pipeline.stream import Stream
 from headrace.pipeline.supervisor import unique_name
-from headrace.stages.execution.compiled import default_batch
+from headrace.stages.execution.compiled import bulk_batch, default_batch
 from headrace.stages.execution.settings import ExecutionSettings
 from headrace.stages.execution.watch import DeviceWatch
 from headrace.stages.models.inference import Inference
+from headrace.stages.models.model import Model
 from headrace.stages.sources.capture import Capture
 from headrace.stages.sources.source import Source
 from headrace.stages.steps.actors import Surroundings, model_actors
@@ -50,6 +52,12 @@ if TYPE_CHECKING:
 _STREAMS_IN_A_BATCH, _STREAMS_IN_A_TRACKED_BATCH = 2, 16  # at least, if there are so many
 
 
+def _settings_for(settings: ExecutionSettings, is_bulk: bool, model: Model) -> ExecutionSettings:
+    """A stream's own model, or a replacement, may be too large for the batch that suits the first."""
+    most = bulk_batch(settings, model.head.graph) if is_bulk else settings.batch
+    return attrs.evolve(settings, batch=min(settings.batch, most))
+
+
 class Assembly:
     """Making one blocks while it compiles."""
 
@@ -58,6 +66,8 @@ class Assembly:
         settings = ExecutionSettings(**plan.execution, batch=1 if plan.batch is None else plan.batch)
         usual = default_batch(settings)
         self.batch = int(plan.batch or usual)
+        if plan.is_bulk:
+            self.batch = bulk_batch(settings, model_steps(plan.steps)[0].model.head.graph)
         self._settings = attrs.evolve(settings, batch=self.batch)
         self._libraries: dict[ModelStep, Library] = {}
         self._preloaded: dict[ModelStep | Source, Loaded] = {}  # kept until they have a viewer
@@ -91,7 +101,9 @@ class Assembly:
             settings = attrs.evolve(self._settings, batch=max(self.batch, usual_batch))
             self._croppers[step] = Inference(step.model.feed, step.model.head, settings)
             return self._croppers[step]
-        self._libraries[step] = library = Library(self._settings, plan.lowest_scores)
+        self._libraries[step] = library = Library(
+            functools.partial(_settings_for, self._settings, plan.is_bulk), plan.lowest_scores
+        )
         self._preloaded[step] = library.load(choose(step.model, step.tracker))
         for source in plan.sources.values():
             if source.model is not None:

@@ -46,6 +46,12 @@ class Plan:
         return device == "all" if isinstance(device, str) else isinstance(device, Sequence)
 
     @property
+    def is_bulk(self) -> bool:
+        """Whether a larger batch than usual would delay no camera, and multiply no pictures or models."""
+        is_recorded = bool(self.sources) and not any(each.is_live for each in self.sources.values())
+        return is_recorded and self.batch is None and not self.images and len(model_steps(self.steps)) == 1
+
+    @property
     def has_state(self) -> bool:
         return any(step.model.graph.states for step in model_steps(self.steps))
 
