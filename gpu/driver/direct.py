@@ -30,6 +30,14 @@ def write(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, address: int, 
         raise DeviceError(f"An upload failed with OpenCL's error {status}. Try a smaller batch.")
 
 
+def set_int(kernel: cl.Kernel, index: int, value: int) -> None:
+    """PyOpenCL finds out that an argument is a number by throwing C++ exceptions, which are slow."""
+    number = c_int32(value)
+    size = c_size_t(ctypes.sizeof(number))
+    if status := _loader().clSetKernelArg(c_void_p(kernel.int_ptr), index, size, byref(number)):
+        raise DeviceError(f"Setting a kernel's argument failed with OpenCL's error {status}.")
+
+
 def launch_arguments(
     queue: cl.CommandQueue, kernel: cl.Kernel, size: _Sizes, group: _Sizes, offset: _Sizes | None
 ) -> tuple[Any, ...]:

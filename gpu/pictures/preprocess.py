@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from headrace.gpu.driver import direct
 from headrace.gpu.driver.devices import Device
 from headrace.gpu.driver.programs import build_small_program, render
 from headrace.gpu.pictures import staging
@@ -19,7 +20,7 @@ Row = tuple[Pixels, Sampling]
 Enqueued = tuple[cl.Event, list[Any]]  # the last command, and what must stay alive until it has finished
 
 _C_TYPES = {"float32": "float", "float16": "half", "uint8": "uchar", "int8": "char"}
-_ROW_HEAD, _INT = struct.Struct("=QI"), struct.Struct("=i")
+_ROW_HEAD = struct.Struct("=QI")
 _IN_PLACE = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
 _COPIED = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
 _BYTES_WORTH_A_LAUNCH = 2**17  # a smaller picture is copied in less time than a launch of its own takes
@@ -93,7 +94,7 @@ class Preprocessor:
         kernel.set_arg(2, self._destinations[slot])
         for buffer, entries in launches.items():
             kernel.set_arg(0, buffer)
-            kernel.set_arg(3, _INT.pack(first))
+            direct.set_int(kernel, 3, first)
             grid = (*self._grid, len(entries))
             event = cl.enqueue_nd_range_kernel(self.queue, kernel, grid, self._group, None, after)
             first += len(entries)

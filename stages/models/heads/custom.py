@@ -1,5 +1,6 @@
 """Heads that leave the reading to the user: raw outputs, or a function of them."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -60,9 +61,8 @@ class RawHead:
 
     def read(self, outputs: Mapping[str, Array], transforms: Sequence[Transform]) -> Findings:
         names, columns = list(self.graph.outputs), [_rows_of(outputs[name]) for name in self.graph.outputs]
-        return Findings(
-            [Answer((), None, dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
-        )
+        rows = map(zip, itertools.repeat(names), zip(*columns, strict=True))
+        return Findings([Answer((), None, dict(row)) for row in rows])
 
 
 def _rows_of(frames: Array) -> list[Array]:
