@@ -11,12 +11,10 @@ from headrace.gpu.building import Programs
 from headrace.gpu.compiler.launch import Launch
 from headrace.gpu.compiler.views import Storage, View
 from headrace.gpu.driver import direct
+from headrace.gpu.driver.direct import Grid
 from headrace.gpu.driver.programs import KernelError
 from headrace.gpu.plan import DevicePlan, SubgraphPlan
 from headrace.graph.tensor import Array, Tensor
-
-_Grid = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...] | None]  # its size, group and offset
-_Call = tuple[cl.Kernel, _Grid]
 
 
 class ModelMemory:
@@ -51,7 +49,7 @@ class DeviceModel:
 
 class DeviceSubgraph:
     def __init__(self, model: ModelMemory, plan: SubgraphPlan, programs: Programs, profile: bool) -> None:
-        self.plan, self._model, self._profile = plan, model, profile
+        self.plan, self._model = plan, model
         self.queue = model.device.new_queue(profile)
         self._arena = model.allocate(plan.arena_bytes)
         self._constants = model.allocate(plan.constant_bytes)
@@ -66,7 +64,14 @@ class DeviceSubgraph:
             if tensor in model.plan.on_host
         }
         self._kernels = [self._bound(programs, launch) for launch in plan.enqueued]
-        self._calls: dict[tuple[int, int], tuple[list[_Call], list[Any], list[_Call]]] = {}
+        self._offsets = list(map(_offset, plan.enqueued, _backwards(plan.enqueued)))
+        self._bare = bare = slice(1, 1 if profile else max(len(plan.enqueued) - 1, 1))  # these need no event
+        grids = self._grids_for(1)
+        self._bare_launches = [
+            direct.Launches(self.queue, [each[slot] for each in self._kernels[bare]], grids[bare])
+            for slot in range(model.plan.slots)
+        ]
+        self._grids: dict[int, tuple[list[Grid], bytes, list[Grid]]] = {}  # by the number of frames
         self._warm_up()
 
     def upload(self, tensor: Tensor, frames: Array, slot: int) -> list[cl.Event]:
@@ -76,16 +81,15 @@ class DeviceSubgraph:
 
     def launch(self, slot: int, frames: int, after: cl.Event | None) -> list[cl.Event]:
         """Enqueue every kernel. Returns the events of the first and the last, or of all when profiling."""
-        if (slot, frames) not in self._calls:
-            calls = self._calls_for(slot, frames)
-            bare = [] if self._profile else calls[1:-1]
-            arguments = [direct.launch_arguments(self.queue, kernel, *grid) for kernel, grid in bare]
-            self._calls[slot, frames] = calls[:1], arguments, calls[1 + len(bare) :]
-        first, middle, last = self._calls[slot, frames]
+        bare = self._bare
+        if frames not in self._grids:
+            grids = self._grids_for(frames)
+            self._grids[frames] = grids[: bare.start], direct.packed(grids[bare]), grids[bare.stop :]
+        first, middle, last = self._grids[frames]
         wait_for = None if after is None else [after]
-        events = self._enqueue(first, wait_for) or [cl.enqueue_marker(self.queue, wait_for)]
-        direct.launch(middle)
-        return events + self._enqueue(last)
+        events = self._enqueue(slot, 0, first, wait_for) or [cl.enqueue_marker(self.queue, wait_for)]
+        self._bare_launches[slot].enqueue(middle)
+        return events + self._enqueue(slot, bare.stop, last)
 
     def download(self, slot: int, frames: int) -> tuple[Mapping[Tensor, Array], list[cl.Event]]:
         """Start copying what the host needs, to arrays that last until the slot's next use."""
@@ -98,7 +102,8 @@ class DeviceSubgraph:
 
     def run_step(self, step: int) -> None:
         """Enqueue one launch by itself, for a full batch in slot 0."""
-        grid = _grid(self.plan.enqueued[step], self._model.plan.target.batch)
+        launch = self.plan.enqueued[step]
+        grid = _grid(launch, self._model.plan.target.batch, _offset(launch, backwards=False))
         cl.enqueue_nd_range_kernel(self.queue, self._kernels[step][0], *grid)
 
     def read(self, view: View) -> Array:
@@ -109,12 +114,19 @@ class DeviceSubgraph:
         strides = [stride * view.dtype.itemsize for stride in view.strides]
         return np.ndarray(view.shape, view.dtype, stored, view.offset * view.dtype.itemsize, strides)
 
-    def _calls_for(self, slot: int, frames: int) -> list[_Call]:
-        launches = zip(self._kernels, self.plan.enqueued, _backwards(self.plan.enqueued), strict=True)
-        return [(kernels[slot], _grid(launch, frames, backwards)) for kernels, launch, backwards in launches]
+    def _grids_for(self, frames: int) -> list[Grid]:
+        return [
+            _grid(launch, frames, offset)
+            for launch, offset in zip(self.plan.enqueued, self._offsets, strict=True)
+        ]
 
-    def _enqueue(self, calls: Sequence[_Call], wait_for: list[cl.Event] | None = None) -> list[cl.Event]:
-        return [cl.enqueue_nd_range_kernel(self.queue, kernel, *grid, wait_for) for kernel, grid in calls]
+    def _enqueue(
+        self, slot: int, start: int, grids: Sequence[Grid], wait_for: list[cl.Event] | None = None
+    ) -> list[cl.Event]:
+        return [
+            cl.enqueue_nd_range_kernel(self.queue, self._kernels[step][slot], *grid, wait_for)
+            for step, grid in enumerate(grids, start)
+        ]
 
     def _pinned(self, tensor: Tensor) -> Array:
         """A copy to pageable memory would block until the device got there."""
@@ -152,7 +164,7 @@ class DeviceSubgraph:
             cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
         self.queue.finish()
         try:
-            self._enqueue(self._calls_for(0, 1))
+            self._enqueue(0, 0, self._grids_for(1))
             self.queue.finish()
         except cl.MemoryError:
             raise
@@ -174,8 +186,11 @@ def _backwards(launches: Sequence[Launch]) -> Iterator[bool]:
         yield backwards
 
 
-def _grid(launch: Launch, frames: int, backwards: bool = False) -> _Grid:
+def _offset(launch: Launch, backwards: bool) -> int | None:
+    """Where its third axis starts, if it needs three."""
+    return int(backwards) if launch.reads_frames or backwards else None
+
+
+def _grid(launch: Launch, frames: int, offset: int | None) -> Grid:
     size, group = launch.work_groups(frames) * launch.group_size, launch.group_size
-    if launch.reads_frames or backwards:
-        return (size, 1, 1), (group, 1, 1), (0, frames, int(backwards))
-    return (size,), (group,), None
+    return ((size,), (group,), None) if offset is None else ((size, 1, 1), (group, 1, 1), (0, frames, offset))

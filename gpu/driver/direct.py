@@ -3,7 +3,8 @@
 import ctypes
 import functools
 import os
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Sequence
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -16,8 +17,10 @@ from headrace.system import native
 _DEVICE_UUID = 0x106A
 _OPAQUE_DESCRIPTOR = 0x2060
 _DEVICE_LIST, _END = 0x2051, 0
+_GRID = struct.Struct("9N")
 
 _Sizes = tuple[int, ...]
+Grid = tuple[_Sizes, _Sizes, _Sizes | None]  # its size, group and offset
 
 
 def write(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, address: int, size: int) -> None:
@@ -38,20 +41,42 @@ def set_int(kernel: cl.Kernel, index: int, value: int) -> None:
         raise DeviceError(f"Setting a kernel's argument failed with OpenCL's error {status}.")
 
 
-def launch_arguments(
-    queue: cl.CommandQueue, kernel: cl.Kernel, size: _Sizes, group: _Sizes, offset: _Sizes | None
-) -> tuple[Any, ...]:
-    """For `launch`. The caller keeps the queue and the kernel alive."""
-    arrays = (each and (c_size_t * len(size))(*each) for each in (offset, size, group))
-    return c_void_p(queue.int_ptr), c_void_p(kernel.int_ptr), len(size), *arrays, 0, None, None
+def packed(grids: Iterable[Grid]) -> bytes:
+    """For `Launches.enqueue`."""
+    return b"".join(
+        _GRID.pack(*_whole(size), *_whole(group), *_whole(offset or ())) for size, group, offset in grids
+    )
 
 
-def launch(launches: Iterable[tuple[Any, ...]]) -> None:
-    """Enqueue kernels without events, which would take a quarter of the time on NVIDIA's driver."""
-    enqueue = _loader().clEnqueueNDRangeKernel
-    for arguments in launches:
-        if status := enqueue(*arguments):
-            raise DeviceError(f"A launch failed with OpenCL's error {status}. Try a smaller batch.")
+def _whole(sizes: _Sizes) -> _Sizes:
+    return (*sizes, 0, 0, 0)[:3]
+
+
+class Launches:
+    """Kernels that are enqueued without events, which would take a quarter of the time on NVIDIA's driver.
+
+    The caller keeps the queue and the kernels alive.
+    """
+
+    def __init__(self, queue: cl.CommandQueue, kernels: Sequence[cl.Kernel], grids: Sequence[Grid]) -> None:
+        """Later grids have the same axes as these, and an offset where these have one."""
+        self._grids = ctypes.create_string_buffer(_GRID.size * len(kernels))
+        self._arguments = []
+        for place, (kernel, (axes, _, has_offset)) in enumerate(zip(kernels, grids, strict=True)):
+            size, group, offset = (
+                byref(self._grids, _GRID.size * (3 * place + each) // 3) for each in range(3)
+            )
+            handles, grid = (
+                (c_void_p(queue.int_ptr), c_void_p(kernel.int_ptr)),
+                (has_offset and offset, size, group),
+            )
+            self._arguments.append((*handles, len(axes), *grid, 0, None, None))
+
+    def enqueue(self, grids: bytes) -> None:
+        self._grids.raw, enqueue = grids, _loader().clEnqueueNDRangeKernel
+        for arguments in self._arguments:
+            if status := enqueue(*arguments):
+                raise DeviceError(f"A launch failed with OpenCL's error {status}. Try a smaller batch.")
 
 
 def uuid_of(device: Device) -> bytes | None:
