@@ -28,7 +28,8 @@ from headrace.stages.sources.worker.pixels import Planes
 from headrace.system import native
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
-_CORES_FOR_EACH_COPIER = 4
+_CORES_FOR_EACH_COPIER = 3
+_LONGEST_COPY = 4  # in frames. A copier's run holds its leases until all of it has been copied
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # these two need no descriptor
 
 
@@ -69,7 +70,8 @@ class PipelineLink:
         if not self._run:
             self._run_is_due = now + _LONGEST_HOLD
         self._run.append(frame)
-        if not may_wait or len(self._run) >= self._run_length or now > self._run_is_due:
+        is_full = len(self._run) >= self._run_length or len(self._copies) >= _LONGEST_COPY
+        if not may_wait or is_full or now > self._run_is_due:
             self._flush()
 
     def listen(self, seconds: float | None = 0.0) -> None:

@@ -238,16 +238,24 @@ class Lanes:
 
 
 def _are_the_same(one: Decoded, other: Decoded) -> bool:
-    assert one.frame is not None and other.frame is not None
-    are_whole_key_frames = all(each.key_frame and not each.is_corrupt for each in (one.frame, other.frame))
-    return are_whole_key_frames and one[1:] == other[1:] and _content(one.frame) == _content(other.frame)
+    first, second = one.frame, other.frame
+    assert first is not None and second is not None
+    if not all(each.key_frame and not each.is_corrupt for each in (first, second)):
+        return False
+    if one[1:] != other[1:] or _tags(first) != _tags(second):
+        return False
+    is_a_copy = list(map(bytes, first.planes)) == list(map(bytes, second.planes))  # which is quick to tell
+    return is_a_copy or _rows(first) == _rows(second)
 
 
-def _content(frame: av.VideoFrame) -> list[object]:
-    """Its tags, and its rows without their padding, which may hold anything."""
-    content: list[object] = [frame.format.name, frame.colorspace, frame.color_range, frame.rotation]
-    sample_bytes = -(-frame.format.components[0].bits // 8)
+def _tags(frame: av.VideoFrame) -> tuple[object, ...]:
+    return frame.format.name, frame.width, frame.height, frame.colorspace, frame.color_range, frame.rotation
+
+
+def _rows(frame: av.VideoFrame) -> list[bytes]:
+    """Without their padding, which may hold anything."""
+    rows, sample_bytes = [], -(-frame.format.components[0].bits // 8)
     for plane in frame.planes:
         data, stride = memoryview(plane), abs(plane.line_size) or plane.buffer_size
-        content += [bytes(data[at : at + plane.width * sample_bytes]) for at in range(0, len(data), stride)]
-    return content
+        rows += [bytes(data[at : at + plane.width * sample_bytes]) for at in range(0, len(data), stride)]
+    return rows
