@@ -181,7 +181,9 @@ class DecodedReader:
         ours, theirs = native.socket_pair()
         connection = trio.socket.from_stdlib_socket(ours)
         try:
-            worker = self._workers.choose(self._deaths_seen, for_gpu=choice.gpu is not None)
+            worker = self._workers.choose(
+                self._deaths_seen, for_gpu=choice.gpu is not None, is_live=self._source.is_live
+            )
         except OSError:
             connection.close()
             theirs.close()

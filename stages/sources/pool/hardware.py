@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from headrace.gpu.driver.devices import Device
 
 _FRAMES_WORTH_A_NEW_JOB = 100
+_GPU_BYTES_FOR_EACH_WORKER, _MOST_WORKERS = 2**33, 8  # each takes a CUDA context of hundreds of megabytes
 
 
 class Hardware:
@@ -31,6 +32,12 @@ class Hardware:
         from headrace.gpu.pictures import outside  # only a device needs pyopencl
 
         return outside.cuda_number(self.device)
+
+    @property
+    def most_workers(self) -> int:
+        """That decode on it."""
+        assert self.device is not None
+        return min(max(self.device.cl_device.global_mem_size // _GPU_BYTES_FOR_EACH_WORKER, 1), _MOST_WORKERS)
 
     def _allocate(self, size: int) -> AnySlab:
         from headrace.gpu.pictures.outside import OutsideMemory

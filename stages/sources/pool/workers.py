@@ -22,6 +22,8 @@ WORKER_MODULE = "headrace.stages.sources.worker.main"
 _EXIT_SECONDS = 0.5
 _MOST_IN_TRANSIT = 8  # sockets, so that sending one never has to wait: macOS would refuse it instead
 _SOLITARY_WORKERS = 8  # for streams that have been in one worker's death; after a second there is always one
+# With more, a worker's threads would wait for its GIL and not for the GPU.
+_FILES_OF_A_GPU_WORKER, _CAMERAS_OF_A_GPU_WORKER = 4, 64
 # A frame on its way to shared memory would push the decoder's reference frames out of the core's cache.
 _COPY_PAST_THE_CACHE = {"GLIBC_TUNABLES": "glibc.cpu.x86_non_temporal_threshold=0x20000"}
 
@@ -98,17 +100,18 @@ class Workers:
         for _ in range(min(streams, self.size)):
             self._start(is_solitary=False)
 
-    def choose(self, deaths_seen: int, *, for_gpu: bool = False) -> Worker:
+    def choose(self, deaths_seen: int, *, for_gpu: bool = False, is_live: bool = False) -> Worker:
         """A worker for one job, which `retire` must follow."""
         shared = [worker for worker in self._workers if not (worker.is_solitary or worker.is_for_gpu)]
         solitary = sum(worker.is_solitary for worker in self._workers)
         if deaths_seen > 1 or (deaths_seen and solitary < _SOLITARY_WORKERS):
             worker = self._start(is_solitary=True)
         elif for_gpu:
-            # One does for all, and each would need a CUDA context of hundreds of megabytes.
-            fit = [each for each in self._workers if each.is_for_gpu]
-            fit += [each for each in shared if not each.jobs]
-            worker = fit[0] if fit else self._start(is_solitary=False)
+            own = [each for each in self._workers if each.is_for_gpu]
+            enough = _CAMERAS_OF_A_GPU_WORKER if is_live else _FILES_OF_A_GPU_WORKER
+            if len(own) < self.hardware.most_workers and all(each.jobs >= enough for each in own):
+                own = [each for each in shared if not each.jobs] or [self._start(is_solitary=False)]
+            worker = min(own, key=lambda each: each.jobs)
             worker.is_for_gpu = True
         elif len(shared) < self.size and all(worker.jobs for worker in shared):
             worker = self._start(is_solitary=False)

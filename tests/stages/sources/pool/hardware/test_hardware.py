@@ -12,6 +12,7 @@ from headrace import Crops, Source
 from headrace.gpu.driver import direct
 from headrace.gpu.driver.devices import select_device
 from headrace.gpu.pictures import outside, staging
+from headrace.stages.sources.pool.hardware import Hardware
 from tests.stages.models.networks import colour_classifier
 from tests.stages.sources.clips import Run, counting, mirror, number_reader, smooth, write
 from tests.stages.sources.pool.hardware.stand_in import FAILS, SECONDS_IN_SOFTWARE
@@ -194,6 +195,23 @@ def test_a_pipeline_over_a_list_of_devices_writes_videos_of_such_frames(nvdec, c
             writer.write(result)
     assert run.ends["a"].decoder == KEPT
     assert Run(number_reader(), {"a": tmp_path / "a.mp4"}).numbers("a") == list(range(0, 120, 5))
+
+
+@pytest.mark.parametrize(
+    ("streams", "mode", "room", "workers"),
+    [(4, "lossless", 3, 1), (5, "lossless", 3, 2), (9, "lossless", 2, 2), (9, "live", 3, 1)],
+)
+def test_many_files_get_more_workers_as_far_as_the_gpu_has_room(
+    nvdec, clip, streams, mode, room, workers, monkeypatch
+):
+    monkeypatch.setattr(Hardware, "most_workers", room)
+    sources, first_numbers = [Source(clip, hwaccel="cuda", mode=mode, loop=True)] * streams, {}
+    with headrace.stream(number_reader(), sources, **OPENCL) as results:
+        while len(first_numbers) < streams:
+            result = next(results)
+            first_numbers.setdefault(result.stream, result.value - result.frame % 120)
+        assert sum(each.is_for_gpu for each in results._core.runner._workers._workers) == workers
+    assert set(first_numbers.values()) == {0}
 
 
 def test_a_file_goes_on_after_the_death_of_the_gpus_worker(nvdec, clip):
