@@ -94,7 +94,7 @@ def through_python(model, sources, seconds, consume=counting, **settings):
         started = set()
         while len(started) < len(sources):
             started.add(next(results).stream)
-        turn(seconds / 2)
+        turn(seconds / 2 + 0.5)
         before = cpu_seconds()
         rate, frames, boxes = turn(seconds)
         used = cpu_seconds() - before

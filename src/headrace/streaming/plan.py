@@ -19,7 +19,7 @@ from headrace.streaming.naming import takes_turns
 log = get_logger(__name__)
 
 _RETRIES_OF_A_RECORDING = 3
-_BATCH_WAIT_OF_A_FILE = 0.025  # nobody waits for one of its frames in particular
+_BATCH_WAIT_OF_A_FILE = 0.05  # nobody waits for one of its frames in particular
 
 Observer = Callable[[Result, Picture], None]  # called on the pipeline's thread, while the picture is on loan
 
