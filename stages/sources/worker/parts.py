@@ -45,6 +45,27 @@ class LanePlan(NamedTuple):
     room: int  # frames in each lane's queue
 
 
+class ReadAhead(Iterator[Step]):
+    """Reads a packet for each frame that goes out. Reading a whole part at once would hold the frames up."""
+
+    def __init__(self, steps: Iterator[Step]) -> None:
+        self._steps, self._read = steps, deque[Step]()
+        self._bytes = 0
+
+    def __next__(self) -> Step:
+        if not self._read:
+            return next(self._steps)
+        self._bytes -= self._read[0].packet.size
+        return self._read.popleft()
+
+    def between(self, outputs: Iterator[Output]) -> Iterator[Output]:
+        for output in outputs:
+            yield output
+            if self._bytes < _MOST_PART_BYTES and (step := next(self._steps, None)):
+                self._read.append(step)
+                self._bytes += step.packet.size
+
+
 def plan_parts(
     steps: Iterator[Step], codec: av.VideoCodecContext, cores: int
 ) -> tuple[LanePlan | None, Iterator[list[Step]]]:

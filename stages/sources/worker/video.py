@@ -150,7 +150,7 @@ class Video:
         cores = self._job.threads
         if self._hwaccel or cores < parts.FEWEST_CORES:
             return self._decode(steps, cores)
-        plan, pieces = parts.plan_parts(steps, self._track.codec_context, cores)
+        plan, pieces = parts.plan_parts(ahead := parts.ReadAhead(steps), self._track.codec_context, cores)
         if plan is None:
             return self._decode(itertools.chain.from_iterable(pieces), cores)
         self._to_close.enter_context(self._emitter.link.copying_on_threads(cores))
@@ -160,9 +160,8 @@ class Video:
             # Only opening the file again gives a decoder all that the container has to say, such as rotation.
             return Decoder(video_track(twins.enter_context(self._open())), self._job, threads)
 
-        return self._to_close.enter_context(
-            contextlib.closing(parts.Lanes(pieces, plan, new_decoder).outputs())
-        )
+        outputs = parts.Lanes(pieces, plan, new_decoder).outputs()
+        return ahead.between(self._to_close.enter_context(contextlib.closing(outputs)))
 
     def _decode(self, steps: Iterator[Step], cores: int) -> Iterator[Output]:
         decoder = Decoder(self._track, self._job, 1 if self._hwaccel else min(cores, parts.MOST_THREADS))

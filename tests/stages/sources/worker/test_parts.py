@@ -1,5 +1,6 @@
 """One file on many cores gives what one decoder on one thread gives."""
 
+import operator
 import random
 import threading
 import time
@@ -9,6 +10,7 @@ import pytest
 
 from headrace import Source
 from headrace.stages.sources.worker import parts
+from headrace.stages.sources.worker.decoder import Step
 from headrace.stages.sources.worker.link import HungUp
 from tests.stages.sources.clips import Run, counting, number_reader
 from tests.stages.sources.worker.jobs import count_decoding, run_job
@@ -93,3 +95,12 @@ def test_through_a_pipeline(tmp_path, monkeypatch):
     run = Run(number_reader(), {"a": source}, batch=16)
     assert run.numbers("a") == [number % 256 for number in range(25, 575)]
     assert run.field("a", "frame") == list(range(550))
+
+
+def test_reading_ahead_keeps_the_order_and_holds_at_most_a_part(monkeypatch):
+    monkeypatch.setattr(parts, "_MOST_PART_BYTES", 30)
+    unread = iter(steps := [Step(av.Packet(bytes(10)), number) for number in range(20)])
+    ahead = parts.ReadAhead(unread)
+    assert list(ahead.between(iter("frames"))) == list("frames")
+    assert operator.length_hint(unread) == 17
+    assert list(ahead) == steps
