@@ -205,7 +205,7 @@ class DecodedReader:
     ) -> messages.Ended:
         hear = functools.partial(self._hear, stream, raw, bytearray())
         while True:
-            match message := await self._workers.switchboard.listen(raw, hear, self._source.is_live):
+            match message := await self._workers.switchboard.listen(raw, hear):
                 case messages.NeedMemory():
                     await self._lend_memory(stream, message, raw, connection)
                 case messages.Ended():

@@ -13,7 +13,6 @@ from headrace.system import native
 T = TypeVar("T")
 
 _PAUSE_FOR_EACH_JOB, _LONGEST_PAUSE = 0.00025, 0.004
-_PATIENCE_WITH_FILES = 2  # times as long, while no live job waits
 
 
 class Switchboard:
@@ -22,7 +21,7 @@ class Switchboard:
     async def run(self) -> None:
         pass
 
-    async def listen(self, connection: socket.socket, hear: Callable[[], T | None], is_live: bool) -> T:
+    async def listen(self, connection: socket.socket, hear: Callable[[], T | None]) -> T:
         """Call `hear` whenever the connection can be read, until it returns something or raises."""
         while True:
             await trio.lowlevel.wait_readable(connection)
@@ -39,17 +38,15 @@ class _EpollSwitchboard(Switchboard):
 
     def __init__(self) -> None:
         self._selector: Any = selectors.DefaultSelector()
-        self._live_jobs = 0
 
     async def run(self) -> None:
         while True:
             await trio.lowlevel.wait_readable(self._selector.fileno())
             for key, _ in self._selector.select(0):
                 key.data()
-            pause = min(_PAUSE_FOR_EACH_JOB * len(self._selector.get_map()), _LONGEST_PAUSE)
-            await trio.sleep(pause if self._live_jobs else _PATIENCE_WITH_FILES * pause)
+            await trio.sleep(min(_PAUSE_FOR_EACH_JOB * len(self._selector.get_map()), _LONGEST_PAUSE))
 
-    async def listen(self, connection: socket.socket, hear: Callable[[], T | None], is_live: bool) -> T:
+    async def listen(self, connection: socket.socket, hear: Callable[[], T | None]) -> T:
         heard: list[T | Exception] = []
         done = trio.Event()
 
@@ -63,11 +60,9 @@ class _EpollSwitchboard(Switchboard):
                 done.set()
 
         self._selector.register(connection, selectors.EVENT_READ, on_readable)
-        self._live_jobs += is_live
         try:
             await done.wait()
         finally:
-            self._live_jobs -= is_live
             self._selector.unregister(connection)
         if isinstance(answer := heard.pop(), Exception):
             raise answer
