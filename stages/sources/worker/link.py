@@ -28,8 +28,8 @@ from headrace.stages.sources.worker.pixels import Planes
 from headrace.system import native
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
-_CORES_FOR_EACH_COPIER = 3
-_LONGEST_COPY = 4  # in frames. A copier's run holds its leases until all of it has been copied
+_CORES_FOR_EACH_COPIER = 8  # more would only wait for the GIL
+_LONGEST_COPY = 12  # in frames. A copier's run holds its leases until all of it has been copied
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # these two need no descriptor
 
 
