@@ -61,7 +61,7 @@ def cpu_seconds():
     return seconds
 
 
-def model_alone(model, batch, seconds):
+def model_alone(model, seconds, batch=None):
     settings = ExecutionSettings(
         batch=batch or bulk_batch(ExecutionSettings(), model.head.graph), stages=None
     )
@@ -158,7 +158,7 @@ def main():
     parser.add_argument("--rows", nargs="+", help="plain, crowded (and tracked), read (every box), command")
     arguments = parser.parse_args()
     alone = model_alone(
-        headrace.load(arguments.model, arguments.preset), arguments.batch, arguments.seconds / 3
+        headrace.load(arguments.model, arguments.preset), arguments.seconds / 3, arguments.batch
     )
     print(f"The model alone: {alone:.0f} frames/s")
     for clip, score in arguments.clip:

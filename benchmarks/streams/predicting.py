@@ -65,7 +65,7 @@ def main():
     answers, rate, batch = asyncio.run(callers(model, pictures, arguments))
     batched, alone = (
         in_batches(model, pictures, batch, arguments.seconds),
-        model_alone(model, arguments.seconds / 2),
+        model_alone(model, arguments.seconds / 2, batch),
     )
     print(
         f"{rate:.0f} pictures/s: {rate / batched:.0%} of full batches of {batch}, "
