@@ -33,7 +33,9 @@ class OffloadingReports(Reports):
 
     def __init__(self, name: str, frames: Frames, tracker: Tracker, images: bool, processes: int) -> None:
         super().__init__(name, frames, tracker, images)
-        self._settings, self._processes_wanted = tracker, processes
+        self._processes_wanted = processes
+        # Another process may not know a user's subclass.
+        self._settings = Tracker(**{name: getattr(tracker, name) for name in attrs.fields_dict(Tracker)})
         self._window_start, self._tracking_seconds = time.perf_counter(), 0.0
         self._remotes: list[RemoteTracker] = []
         self._has_moved = False

@@ -181,6 +181,12 @@ def test_workers_end_with_a_program_that_is_killed(wine, camera_clip, tmp_path):
         wait_for(lambda: not wine.processes())
 
 
+def test_tracks_go_on_in_another_process_and_after_its_death(wine, here):
+    script = windows_path(Path(__file__).with_name("offloaded.py"))
+    printed, errors = run([*wine.python, script], here, wine.variables)
+    assert printed.split() == ["1", "2"] and errors.count("tracker process died") == 1
+
+
 def test_names_paths_and_options_as_windows_has_them(wine, here):
     door = windows_path((here / "a.mp4").rename(here / "me@home.mp4"))
     address = "file:///" + door.replace("\\", "/")

@@ -145,6 +145,15 @@ def test_a_stream_takes_its_tracks_from_a_process_to_another_device(replies, mon
     assert all({box.track_id for box in each.detections} == {1, 2} for each in found[1:])
 
 
+def test_a_subclass_of_the_settings_need_not_be_known_to_the_processes(replies, caplog):
+    class Own(Tracker):
+        pass
+
+    with headrace.stream(square_finder(), {"0": blinking(0)}, **SETTINGS | {"track": Own()}) as results:
+        found = list(until_more_replies(results, replies))
+    assert [each.frame for each in found] == list(range(len(found))) and not caplog.text
+
+
 def test_light_tracking_starts_no_process(monkeypatch):
     monkeypatch.setattr(assembly, "tracker_processes", lambda cores: 2)
     monkeypatch.setattr(offloading, "_WINDOW_SECONDS", 0.05)
