@@ -9,10 +9,10 @@ import trio
 
 from headrace.log import get_logger
 from headrace.stages.tracking import service
-from headrace.stages.tracking.service import HEADER, Question, Reply, Service, framed
+from headrace.stages.tracking.service import Question, Reply, Service
 from headrace.stages.tracking.settings import Tracker
 from headrace.system import native
-from headrace.system.modules import module_path
+from headrace.system.children import HEADER, framed, start_module
 
 log = get_logger(__name__)
 
@@ -29,11 +29,8 @@ class RemoteTracker:
         with theirs, contextlib.ExitStack() as unless_started:
             unless_started.enter_context(self._raw)
             self._raw.sendall(framed(pickle.dumps(settings)))
-            self._process = native.start_python_with_socket(
-                ["-P", "-m", service.__name__, str(os.getpid())],
-                {**os.environ, "PYTHONPATH": module_path(), "OPENBLAS_NUM_THREADS": "1"},
-                theirs,
-            )
+            variables = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+            self._process = start_module(service.__name__, variables, theirs)
             unless_started.pop_all()
         self._socket = trio.socket.from_stdlib_socket(self._raw)
         self._has_spoken = False

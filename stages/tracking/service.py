@@ -20,8 +20,9 @@ from headrace.stages.tracking.batch import BatchTracker, Moment
 from headrace.stages.tracking.settings import Tracker
 from headrace.stages.tracking.stream import StreamTracks
 from headrace.system import native
+from headrace.system.children import HEADER, framed
 
-HEADER, READY = struct.Struct("=I"), b"."
+READY = b"."
 _BYTES_BETWEEN_CHECKPOINTS = 2**22  # of questions, which the asker keeps meanwhile
 _QUESTIONS_OVER_CHECKPOINTS = 8  # in bytes, so that many streams' checkpoints stay a small part of the work
 
@@ -59,10 +60,6 @@ class Service:
             )
         assert boxes.track_ids is not None
         return Reply(boxes.track_ids, ended, left, checkpoint)
-
-
-def framed(body: bytes) -> bytes:
-    return HEADER.pack(len(body)) + body
 
 
 def _receive(connection: socket.socket, messages: "queue.SimpleQueue[bytes | None]") -> None:

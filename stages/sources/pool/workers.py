@@ -14,7 +14,7 @@ from headrace.stages.sources.pool.hardware import Hardware
 from headrace.stages.sources.pool.memory import Slabs
 from headrace.stages.sources.pool.switchboard import new_switchboard
 from headrace.system import native
-from headrace.system.modules import module_path
+from headrace.system.children import start_module
 
 log = get_logger(__name__)
 
@@ -48,12 +48,7 @@ class Worker:
         self._raw_control, theirs = native.socket_pair()
         self.control = trio.socket.from_stdlib_socket(self._raw_control)
         with theirs:
-            # A fresh interpreter never runs the user's script.
-            self.process = native.start_python_with_socket(
-                ["-P", "-m", WORKER_MODULE, str(os.getpid())],
-                {**_COPY_PAST_THE_CACHE, **os.environ, "PYTHONPATH": module_path()},
-                theirs,
-            )
+            self.process = start_module(WORKER_MODULE, {**_COPY_PAST_THE_CACHE, **os.environ}, theirs)
 
     async def hand_over(self, connection: socket.socket) -> None:
         """Our copy is closed once the worker has its own, or will never have."""

@@ -14,7 +14,6 @@ from headrace.errors import DeviceError
 from headrace.stages.sources.worker.gpu_memory import GpuMemory, GpuPlanes
 from headrace.stages.sources.worker.messages import (
     GPU_BYTES,
-    HEADER,
     Allowance,
     Decoded,
     Job,
@@ -26,6 +25,7 @@ from headrace.stages.sources.worker.messages import (
 )
 from headrace.stages.sources.worker.pixels import Planes
 from headrace.system import native
+from headrace.system.children import HEADER
 
 _LONGEST_HOLD = 0.02  # seconds for which frames gather into a run
 _CORES_FOR_EACH_COPIER = 8  # more would only wait for the GIL

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from headrace.stages.clips.packets import Header, Packets, Unrecordable
 from headrace.stages.pictures.layout import PictureLayout
+from headrace.system.children import HEADER, framed
 
-HEADER = struct.Struct("=I")
 GPU_BYTES = struct.Struct("=Q")  # comes with a descriptor: the size of GPU memory, or 0 for the host's
 _LONGEST_RUN = 32
 MOST_LEASES = 128  # higher bytes are left to `native.send_memory`
@@ -130,8 +130,7 @@ Message = Opened | NeedMemory | Format | Run | Lost | DamagedPacket | Progress |
 
 
 def encode(message: Job | Message) -> bytes:
-    body = pickle.dumps(message)
-    return HEADER.pack(len(body)) + body
+    return framed(pickle.dumps(message))
 
 
 def decode_whole(received: bytearray) -> list[Message]:
