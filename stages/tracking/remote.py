@@ -25,14 +25,14 @@ class RemoteTracker:
 
     def __init__(self, settings: Tracker) -> None:
         self._settings = settings
-        self._raw, theirs = native.socket_pair()
+        self._socket, theirs = native.socket_pair()
         with theirs, contextlib.ExitStack() as unless_started:
-            unless_started.enter_context(self._raw)
-            self._raw.sendall(framed(pickle.dumps(settings)))
+            unless_started.enter_context(self._socket)
+            self._socket.sendall(framed(pickle.dumps(settings)))
             variables = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
             self._process = start_module(service.__name__, variables, theirs)
             unless_started.pop_all()
-        self._socket = trio.socket.from_stdlib_socket(self._raw)
+        self._socket.setblocking(False)
         self._has_spoken = False
         self._answered: list[bytes] = []  # the last checkpoint, and the questions since
         self._unanswered = deque[bytes]()
@@ -42,7 +42,7 @@ class RemoteTracker:
     def is_starting(self) -> bool:
         if not self._has_spoken:
             try:
-                self._raw.recv(len(service.READY))
+                self._socket.recv(len(service.READY))
             except BlockingIOError:
                 return True
             except OSError:  # it has died, as the first reply will show
@@ -56,9 +56,9 @@ class RemoteTracker:
         with contextlib.suppress(OSError):  # it has died, as the reply will show
             while unsent and self._stand_in is None:
                 try:  # a turn of the event loop is dear, and seldom needed
-                    unsent = unsent[self._raw.send(unsent) :]
+                    unsent = unsent[self._socket.send(unsent) :]
                 except BlockingIOError:
-                    await self._socket.wait_writable()
+                    await trio.lowlevel.wait_writable(self._socket)
 
     async def reply(self) -> Reply:
         """To the oldest question that has had none."""
@@ -86,9 +86,9 @@ class RemoteTracker:
         received = bytearray()
         while len(received) < size:
             try:
-                if not (data := self._raw.recv(size - len(received))):
+                if not (data := self._socket.recv(size - len(received))):
                     raise ConnectionResetError
                 received += data
             except BlockingIOError:
-                await trio.lowlevel.wait_readable(self._raw)
+                await trio.lowlevel.wait_readable(self._socket)
         return received
